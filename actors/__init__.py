@@ -1,0 +1,1 @@
+"""The role that plays: environments, exploration, and cutting experience into chunks."""

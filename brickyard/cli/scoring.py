@@ -1,0 +1,39 @@
+"""The `eval` command: opening a policy with the trust that it deserves, and playing it."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from brickyard.core.errors import BadInput
+from brickyard.core.policy import Policy
+from brickyard.reports.evaluation import Game, play, summarise
+from brickyard.training.config import validate
+from brickyard.training.folder import RunFolder
+from brickyard.training.planning import code_folder_for, use_modules_in
+
+
+def evaluate(path: Path, changes: dict[str, Any], trust: bool) -> dict[str, Any]:
+    """`changes` holds `seed` and any `evaluation.` settings; the others are the policy's own."""
+    torch.set_num_threads(1)
+    policy = Policy.load(path)
+    own = {f"evaluation.{key}": value for key, value in asdict(policy.card.evaluation).items()}
+    settings = validate(own | changes)
+    if module := policy.card.env_id.rpartition(":")[0]:
+        if not path.is_dir() and not trust:
+            raise BadInput(f"{path} would import the Python module {module!r}; add --trust if you trust it")
+        use_modules_in(code_folder_for(policy.card.env_id, RunFolder(path).record()) if path.is_dir() else Path.cwd())
+    games: list[Game] = []
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), "games, {task.fields[turns]:,} turns")
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task("playing", total=settings.evaluation.episodes, turns=0)
+        for turns, ended in enumerate(play(policy, settings.evaluation, settings.seed), 1):
+            games += ended
+            progress.update(task, completed=len(games), turns=turns)
+            if not console.is_terminal and turns % 5000 == 0:
+                console.print(f"{len(games)} of {settings.evaluation.episodes} games played", highlight=False)
+    return summarise(policy, settings.evaluation, settings.seed, games)

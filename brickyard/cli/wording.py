@@ -1,0 +1,119 @@
+"""A run's status and an evaluation's result, in words."""
+
+from datetime import timedelta
+from typing import Any
+
+from brickyard.training.folder import Status
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(min(seconds, 1e13))))
+
+
+def progress(status: Status) -> tuple[float | None, float | None]:
+    """The share of the run that is done and the seconds left, by the limit that is nearest."""
+    limits, seconds = status["limits"], status["seconds"]
+    done = {"steps": status["steps"], "episodes": status["episodes"], "minutes": seconds / 60}
+    shares = {unit: min(1.0, count / limits[unit]) for unit, count in done.items() if limits[unit]}
+    left = {unit: seconds * (1 - share) / share for unit, share in shares.items() if share}
+    if "steps" in left and status["steps_per_second"]:
+        left["steps"] = max(0, limits["steps"] - status["steps"]) / status["steps_per_second"]
+    return max(shares.values(), default=None), min(left.values(), default=None)
+
+
+def progress_line(status: Status) -> str:
+    limit = status["limits"]["steps"]
+    parts = [clock(status["seconds"]), f"{status['steps']:,}{f' of {limit:,}' if limit else ''} steps"]
+    if status["steps_per_second"] is not None:
+        parts.append(f"{status['steps_per_second']:,.0f} steps/s")
+    if status["state"] == "running" and (left := progress(status)[1]) is not None:
+        parts.append(f"{'at most ' * (status['limits']['stop_at_score'] is not None)}{clock(left)} left")
+    return " | ".join(parts)
+
+
+def score_line(status: Status) -> str:
+    if status["score"] is None:
+        return "no score yet"
+    whose = f"last {status['score_games']} games at epsilon <= {status['score_epsilon']:.2g}"
+    return f"score {status['score']:.1f} ({whose})"
+
+
+def learning_line(status: Status) -> str:
+    parts = [f"{status['updates']:,} updates"]
+    if status["loss"] is not None:
+        parts += [f"{status['samples_per_second']:,.0f} samples/s", f"loss {status['loss']:.3g}"]
+        parts.append(f"Q {status['q_mean']:.3g}")
+    if status["weight_lag"] is not None:
+        parts.append(f"weight lag {status['weight_lag']:.0f} updates")
+    return " | ".join(parts)
+
+
+def fleet_line(status: Status) -> str:
+    replay = f"{status['replay_size']:,} of {status['replay_capacity']:,} steps, {status['replay_bytes'] / 1e6:,.0f} MB"
+    return f"{status['actors']} of {status['actors_wanted']} actors | replay {replay} | {status['restarts']} restarts"
+
+
+def advice(status: Status) -> str:
+    """The bottleneck, and what to do about it."""
+    if status["bottleneck"] is None:
+        return "not known yet"
+    if status["bottleneck"] == "replay":
+        busy = f"it is busy {status['replay_busy']:.0%} of the time"
+        return f"replay: {busy}; raise replay.shards or learner.batches_per_request"
+    if status["bottleneck"] == "actors":
+        if status["loss"] is None:
+            return "actors: they are filling the replay for the warm-up"
+        return (
+            f"actors: the learner waits {status['learner_waiting']:.0%} of the time; `scale` them up, given free CPUs"
+        )
+    remedy = "a GPU, more learner.threads or a lower replay.samples_per_step will"
+    if status["actors_paused"] >= 0.01:
+        return f"learner: actors are paused {status['actors_paused']:.0%} of the time; more will not help, {remedy}"
+    return f"learner: it never waits, so more actors will not speed up learning; {remedy}"
+
+
+def status_page(status: Status) -> str:
+    reason = f" ({status['reason']})" if status.get("reason") else ""
+    lines = [f"{status['name']}: {status['state']}{reason}"]
+    if "steps" not in status:
+        return lines[0]
+    lines += [f"{status['env']} | {progress_line(status)}", score_line(status), learning_line(status)]
+    if status["state"] != "running":
+        return "\n".join(lines)
+    lines += [fleet_line(status), f"bottleneck: {advice(status)}"]
+    lines += [f"{label}: {status[key]}" for label, key in _OPTIONAL_LINES if status[key]]
+    lines += ["", f"{'WORKER':<11}{'NODE':<17}{'PID':<9}{'RESTARTS':<10}DOING"]
+    for worker in status["workers"]:
+        name = "learner" if worker["role"] == "learner" else f"{worker['role']}-{worker['index']}"
+        lines.append(f"{name:<11}{worker['node']:<17}{worker['pid']:<9}{worker.get('restarts', 0):<10}{_doing(worker)}")
+    return "\n".join(lines)
+
+
+def evaluation_page(result: dict[str, Any]) -> str:
+    protocol, scores = result["protocol"], result["scores"]
+    spread = f"sd {result['std']:.1f}, median {result['median']:g}, from {result['min']:g} to {result['max']:g}"
+    lines = [f"mean {result['mean']:.1f} over {len(scores)} games ({spread})"]
+    if result["human_normalised"] is not None:
+        lines.append(f"human-normalised {result['human_normalised']:.0%}")
+    if capped := sum(result["capped"]):
+        lines.append(f"{capped} of the games were cut off at the cap")
+    terms = f"whole games, unclipped rewards, epsilon {protocol['epsilon']:g}, seed {protocol['seed']}"
+    if "max_frames" in protocol:
+        terms += f", at most {protocol['max_frames']:,} frames, {protocol['frames_per_step']} frames a step"
+        terms += f", up to {protocol['max_noops']} no-ops, sticky actions {protocol['sticky_actions']:g}"
+    else:
+        terms += f", at most {protocol['max_steps']:,} steps"
+    lines += [f"protocol: {protocol['env']}, {terms}", f"policy: trained for {result['trained_steps']:,} steps"]
+    return "\n".join(lines)
+
+
+_OPTIONAL_LINES = (("learner", "hardware"), ("unplaced", "unplaced"), ("dashboard", "dashboard_url"))
+
+
+def _doing(worker: Status) -> str:
+    parts = [f"{worker[key]:,} steps" for key in ("steps", "size") if key in worker]
+    if epsilons := worker.get("epsilons"):
+        parts.append(f"epsilon {min(epsilons):.2g} to {max(epsilons):.2g}")
+    if version := worker.get("weights_version"):
+        parts.append(f"weights of update {version[1]:,}")
+    return ", ".join(parts)

@@ -1,0 +1,88 @@
+"""An actor's conversation with the replay shards, through Ray."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+import ray
+import torch
+
+from actors.actor import Actor
+from brickyard.cluster.controls import ActorControl
+from brickyard.core.blueprint import Blueprint
+from brickyard.core.messages import InsertReply, Weights
+from brickyard.core.reports import ActorReport
+
+MESSAGE_SECONDS = 0.1  # a call costs milliseconds, so chunks are sent in batches
+PATIENCE_SECONDS = 2.0
+
+
+class ActorLoop:
+    """Plays only with a shard's leave, and never has more than one message under way: nothing can pile up."""
+
+    def __init__(self, blueprint: Blueprint, incarnation: int) -> None:
+        torch.set_num_threads(1)
+        self.actor = Actor(blueprint, blueprint.random(incarnation), time.perf_counter)
+        self._message_steps = blueprint.settings.actors.envs * blueprint.settings.actors.chunk_steps
+        self._turn = incarnation  # which shard is next
+        self._call: tuple[int, Any] | None = None  # a shard, and its reply to come
+        self._carrying = False  # whether that call holds chunks
+        self._play_until: float | None = None
+
+    def run_for(self, control: ActorControl) -> ActorReport:
+        if control.leave:
+            self._hand_in(control)
+        deadline = time.monotonic() + control.seconds
+        while not control.leave and time.monotonic() < deadline:
+            if self._call:
+                self._listen(control, control.seconds)
+            elif self._play_until is not None and self.actor.steps < control.most_steps:
+                self.actor.step(control.rungs)
+                if time.monotonic() >= self._play_until or self.actor.outbox_steps >= self._message_steps:
+                    self._play_until = None
+            elif control.shards and self._play_until is None:
+                self._send(control)
+            else:
+                time.sleep(control.poll_seconds)
+        return self.actor.report(control.rungs)
+
+    def _send(self, control: ActorControl) -> None:
+        shard = sorted(control.shards)[self._turn % len(control.shards)]
+        self._carrying = self.actor.outbox_steps > 0
+        self._call = shard, control.shards[shard].insert.remote(self.actor.take_message(), self.actor.version)
+
+    def _listen(self, control: ActorControl, seconds: float) -> None:
+        assert self._call
+        shard, call = self._call
+        try:
+            reply: InsertReply = ray.get(call, timeout=seconds)
+        except ray.exceptions.GetTimeoutError:
+            if shard in control.shards:
+                return
+            reply = InsertReply(pause=True, weights=None)
+        except ray.exceptions.RayActorError:  # the message is lost, with all else that the shard held
+            reply = InsertReply(pause=True, weights=None)
+        self._call = None
+        if not reply.pause and reply.weights:
+            self._load(reply.weights)
+        if reply.pause or self.actor.version is None:
+            self._turn += 1
+            with self.actor.stopwatch.timing("paused"):
+                time.sleep(control.poll_seconds / max(1, len(control.shards)))
+        elif self._carrying and len(control.shards) > 1:
+            self._turn += 1  # the next chunks go to the next shard, so the leave to play must be that shard's
+        else:
+            self._play_until = time.monotonic() + MESSAGE_SECONDS
+
+    def _load(self, weights: Weights) -> None:
+        # The weights die with their learner. The old ones will do until its successor speaks.
+        with suppress(ray.exceptions.ObjectLostError, ray.exceptions.GetTimeoutError):
+            self.actor.load_weights(weights.version, ray.get(weights.payload, timeout=PATIENCE_SECONDS))
+
+    def _hand_in(self, control: ActorControl) -> None:
+        self.actor.flush()
+        if self._call:
+            self._listen(control, PATIENCE_SECONDS)
+        if control.shards and self.actor.outbox_steps:
+            self._send(control)
+            self._listen(control, PATIENCE_SECONDS)

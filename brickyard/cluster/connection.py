@@ -1,0 +1,149 @@
+"""Starting a Ray of the run's own, or joining one that the user named."""
+
+import logging
+import os
+import secrets
+import socket
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import ray
+
+from brickyard.core.errors import BadInput
+
+NAMESPACE = "brickyard"
+OUR_PACKAGES = ("actors", "brickyard", "learner", "replay_server")
+OBJECT_STORE_BYTES = 500_000_000
+# Without these glibc hands each batch's buffers back to the kernel, and takes a page fault for each page of the next.
+WORKER_ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    address: str
+    dashboard_url: str | None
+    own_cpus: int | None  # of the machine, if this Ray is the run's own
+
+
+@contextmanager
+def own_ray(cpus: int, gpus: int, dashboard: bool) -> Iterator[Cluster]:
+    """A Ray that listens on loopback alone and talks to nothing outside.
+
+    Ray's head asks the clouds' metadata addresses where it is, usage statistics or not, unless its HOME holds a
+    cluster config. So the daemons get a scratch HOME with an empty one, and the workers get the real HOME back.
+    """
+    home = Path.home()
+    with tempfile.TemporaryDirectory(prefix="brickyard-") as scratch:
+        Path(scratch, "ray_bootstrap_config.yaml").write_text("{}\n")
+        private = {
+            **_token_variables(home),
+            "HOME": scratch,
+            "PYTHONUSERBASE": sysconfig.get_config_var("userbase"),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        }
+        with _session():
+            with patch.dict(os.environ, private):
+                context = _init(
+                    "local",
+                    {"env_vars": {**WORKER_ENVIRONMENT, "HOME": str(home)}},
+                    num_cpus=cpus,
+                    num_gpus=gpus,
+                    object_store_memory=OBJECT_STORE_BYTES,
+                    include_dashboard=dashboard,
+                    dashboard_host="127.0.0.1",
+                    _node_ip_address="127.0.0.1",
+                )
+            yield _describe(context, cpus)
+
+
+@contextmanager
+def joined_ray(address: str, code_folder: Path | None) -> Iterator[Cluster]:
+    """Join a cluster. With a `code_folder`, our packages and the user's modules from there go to its nodes."""
+    if "://" in address:
+        raise BadInput(f"--address takes `auto` or the head's HOST:PORT, not {address}; or use `ray job submit`")
+    if address != "auto":
+        _check_reachable(address)
+    runtime_env = {"py_modules": modules_to_ship(code_folder), "env_vars": WORKER_ENVIRONMENT} if code_folder else None
+    with _session():
+        try:
+            context = _init(address, runtime_env)
+        except ray.exceptions.AuthenticationError as error:
+            raise BadInput(
+                f"the Ray cluster at {address} needs its authentication token, and this machine has none or another: "
+                "copy ~/.ray/auth_token from the head, or set RAY_AUTH_TOKEN_PATH"
+            ) from error
+        except (ConnectionError, RuntimeError) as error:
+            raise BadInput(f"cannot join the Ray cluster at {address}: {error}") from error
+        yield _describe(context, None)
+
+
+def modules_to_ship(code_folder: Path) -> list[str]:
+    """Our packages, and each module or package directly in `code_folder` that trying the environment imported."""
+    root = Path(__file__).resolve().parents[2]
+    paths = {root / package for package in OUR_PACKAGES}
+    for name, module in list(sys.modules.items()):
+        if "." not in name and name not in OUR_PACKAGES and (spec := getattr(module, "__spec__", None)):
+            places = spec.submodule_search_locations or [spec.origin or ""]
+            paths |= {Path(place) for place in places if Path(place).parent == code_folder}
+    return sorted(map(str, paths))
+
+
+def largest_node_memory_bytes() -> int:
+    return int(max(node["Resources"].get("memory", 0) for node in ray.nodes() if node["Alive"]))
+
+
+def _token_variables(home: Path) -> dict[str, str]:
+    """Keep the token in the real HOME, where Ray's own commands look for it."""
+    if "RAY_AUTH_TOKEN" in os.environ or "RAY_AUTH_TOKEN_PATH" in os.environ:
+        return {}
+    path = home / ".ray" / "auth_token"
+    if not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        path.touch(0o600)
+        path.write_text(secrets.token_hex(32))
+    return {"RAY_AUTH_TOKEN_PATH": str(path)}
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would retry a wrong address for many minutes."""
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdigit() or int(port) > 65_535:
+        raise BadInput(f"--address takes `auto` or the head's HOST:PORT, not {address!r}")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+    except OSError as error:
+        raise BadInput(f"no Ray cluster answers at {address}: {error.strerror or error}") from error
+
+
+def _init(address: str, runtime_env: dict[str, Any] | None, **options: Any) -> Any:
+    # Ray puts the driver's folder first on the workers' path, where a user's `learner.py` would hide our package.
+    with chdir(Path(__file__).resolve().parents[2]):
+        return ray.init(
+            address,
+            namespace=NAMESPACE,
+            runtime_env=runtime_env,
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+            **options,
+        )
+
+
+@contextmanager
+def _session() -> Iterator[None]:
+    try:
+        yield
+    finally:
+        ray.shutdown(wait_for_processes=True)
+
+
+def _describe(context: Any, own_cpus: int | None) -> Cluster:
+    url = context.dashboard_url
+    return Cluster(context.address_info["gcs_address"], f"http://{url}" if url else None, own_cpus)

@@ -1,0 +1,24 @@
+"""What the supervisor tells a worker with each call."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from actors.exploration import Rungs
+
+Shards = dict[int, Any]  # the Ray handles of the shards that are ready, by incarnation
+
+
+@dataclass(frozen=True)
+class ActorControl:
+    seconds: float
+    shards: Shards
+    rungs: Rungs
+    most_steps: float  # since the actor started: its part of what is left of the run
+    poll_seconds: float
+    leave: bool  # hand in everything, and play no more
+
+
+@dataclass(frozen=True)
+class LearnerControl:
+    seconds: float
+    shards: Shards

@@ -1,0 +1,84 @@
+"""How `status`, `scale` and `stop` reach a run on a cluster when they cannot see its folder."""
+
+from contextlib import suppress
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from brickyard.core.errors import BadInput
+from brickyard.training.folder import Request, Status
+
+SUFFIX = "/desk"
+PATIENCE_SECONDS = 30
+
+
+class Desk:
+    """A Ray actor beside the driver, which dies with it. Only plain data passes, since the client may be newer."""
+
+    def __init__(self, status: Status) -> None:
+        self._status = status
+        self._requests: list[dict[str, Any]] = []
+
+    def exchange(self, status: Status) -> list[dict[str, Any]]:
+        self._status, requests, self._requests = status, self._requests, []
+        return requests
+
+    def status(self) -> Status:
+        return self._status
+
+    def request(self, request: dict[str, Any]) -> None:
+        self._requests.append(request)
+
+
+class Clerk:
+    """The driver's side of the desk. It never waits for it."""
+
+    def __init__(self, run_name: str) -> None:
+        self._name = run_name + SUFFIX
+        self._desk: Any = None
+        self._call: Any = None
+
+    def exchange(self, status: Status) -> list[Request]:
+        requests = []
+        try:
+            if self._call is not None:
+                requests = ray.get(self._call, timeout=0)
+        except ray.exceptions.GetTimeoutError:
+            return []
+        except ray.exceptions.RayActorError:
+            self._desk = None
+        if self._desk is None:
+            here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+            desk = ray.remote(Desk).options(name=self._name, get_if_exists=True, num_cpus=0, scheduling_strategy=here)
+            self._desk = desk.remote(status)
+        self._call = self._desk.exchange.remote(status)
+        return [Request(**request) for request in requests]
+
+
+class RemoteRun:
+    """The client's side: a live run, found by its folder's name or by its full name on the cluster."""
+
+    def __init__(self, name: str | None) -> None:
+        live = [str(actor).removesuffix(SUFFIX) for actor in ray.util.list_named_actors() if actor.endswith(SUFFIX)]
+        found = [full for full in live if name in (None, full, full.rpartition("@")[0])]
+        if len(found) != 1:
+            problem = "several runs match" if found else "no such run is live"
+            raise BadInput(f"{problem} on this cluster; it has: {', '.join(sorted(live)) or 'none'}")
+        self._desk = ray.get_actor(found[0] + SUFFIX)
+        self._status: Status = {"state": "lost", "name": found[0], "workers": []}
+
+    def status(self) -> Status:
+        with suppress(ray.exceptions.RayActorError):
+            self._status = ray.get(self._desk.status.remote(), timeout=PATIENCE_SECONDS)
+        return self._status
+
+    def is_live(self) -> bool:
+        try:
+            ray.get(self._desk.status.remote(), timeout=PATIENCE_SECONDS)
+        except ray.exceptions.RayActorError:
+            return False
+        return True
+
+    def send(self, request: Request) -> None:
+        ray.get(self._desk.request.remote(vars(request)), timeout=PATIENCE_SECONDS)

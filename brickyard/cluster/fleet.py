@@ -1,0 +1,173 @@
+"""Keeping a run's workers alive: starting, watching and replacing them."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import ray
+
+from brickyard.cluster.controls import Shards
+from brickyard.cluster.placement import Placement
+from brickyard.cluster.worker import Process, Worker
+from brickyard.core.errors import BadInput, NonFinite, RunFailed
+from brickyard.training.checkpoints import Checkpoint, latest_checkpoint
+from brickyard.training.run import Run
+
+PENDING_SECONDS = 4.0
+REMINDER_SECONDS = 60.0
+STARTUP_PATIENCE = 6  # times `cluster.silence_seconds`: importing torch on a crowded node is slow
+
+
+class Fleet:
+    def __init__(self, run: Run, placement: Placement, name: str, hear: Callable[[Worker, Any], None]) -> None:
+        """`hear` gets each answer of a worker that is ready."""
+        self._run = run
+        self._placement = placement
+        self._name = name
+        self._hear = hear
+        self.learner = Worker("learner", 0)
+        self.shards = [Worker("replay", index) for index in range(run.settings.replay.shards)]
+        self.actors: list[Worker] = []
+        self._listened_at = self._surveyed_at = time.monotonic()
+        self._complaint: tuple[str, float] = ("", 0.0)
+
+    @property
+    def workers(self) -> list[Worker]:
+        return [self.learner, *self.shards, *self.actors]
+
+    @property
+    def can_checkpoint(self) -> bool:
+        return all(worker.ready for worker in (self.learner, *self.shards))
+
+    def ready_shards(self) -> Shards:
+        return {process.incarnation: process.handle for worker in self.shards if (process := worker.ready)}
+
+    def staff(self, actors: int) -> None:
+        """Start what is missing. The learner is placed first, so that actors cannot take the CPU that it needs."""
+        self.actors += [Worker("actor", index) for index in range(len(self.actors), actors)]
+        for worker in self.actors:
+            unwanted = worker.index >= actors and not worker.ready
+            if worker.process and (unwanted or not (worker.placed or self.learner.placed)):
+                self.dismiss(worker)
+        while len(self.actors) > actors and not self.actors[-1].process:
+            self.actors.pop()
+        now = time.monotonic()
+        for worker in [self.learner, *self.shards, *self.actors[:actors]] if self.learner.placed else [self.learner]:
+            if not worker.process and now >= worker.not_before:
+                self._create(worker)
+        if now - self._surveyed_at >= PENDING_SECONDS / 2:
+            self._surveyed_at = now
+            self._survey(now)
+
+    def listen(self, seconds: float) -> None:
+        """Wait, take every answer that has come, and give up on workers that are dead or silent."""
+        time.sleep(seconds)
+        calls = [call for worker in self.workers if worker.process for call in worker.process.calls]
+        answered = set(ray.wait(calls, num_returns=len(calls), timeout=0)[0]) if calls else set()
+        now, silence = time.monotonic(), self._run.settings.cluster.silence_seconds
+        dozed, self._listened_at = now - self._listened_at > silence / 2, now  # a laptop's lid, not the workers' fault
+        for worker in self.workers:
+            while (process := worker.process) and process.calls and process.calls[0] in answered:
+                self._collect(worker, process, now)
+            if process := worker.placed:
+                patience = silence if worker.ready else STARTUP_PATIENCE * silence
+                if dozed or not process.calls:
+                    process.heard_at = now
+                elif now - process.heard_at > patience:
+                    self._lose(worker, f"was silent for {patience:g} s (cluster.silence_seconds)", None)
+
+    def dismiss(self, worker: Worker) -> None:
+        if worker.process:
+            ray.kill(worker.process.handle)
+            worker.process = None
+
+    def _create(self, worker: Worker) -> None:
+        incarnation = self._run.next_incarnation()
+        home = self.learner.process.location if self.learner.process else None
+        handle = self._placement.create(worker, self._name, incarnation, home.node_id if home else None)
+        worker.process = Process(handle, incarnation, deque([handle.locate.remote()]))
+
+    def _collect(self, worker: Worker, process: Process, now: float) -> None:
+        call = process.calls.popleft()
+        try:
+            answer = ray.get(call)
+        except ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, NonFinite | BadInput):  # a restart would meet it again
+                raise RunFailed(f"{worker}: {error.cause}") from None
+            self._lose(worker, f"raised {type(error.cause).__name__}: {error.cause}", error.traceback_str)
+            return
+        except ray.exceptions.RayError as error:
+            self._lose(worker, f"died: {_gist(error)}", None)
+            return
+        process.heard_at = now
+        if worker.ready:
+            self._hear(worker, answer)
+            if call == process.farewell:
+                self.dismiss(worker)
+            return
+        if process.startup is None:
+            process.location, process.startup = answer, self._startup(worker, process)
+        if (following := next(process.startup, None)) is not None:
+            process.calls.append(following)
+            return
+        process.ready_at = now
+        if worker.lost_at is not None and process.location:
+            took, worker.lost_at = round(now - worker.lost_at, 1), None
+            message = f"{worker} is back, on {process.location.node}, after {took} s"
+            self._run.event("replaced", message, worker=str(worker), took_seconds=took)
+
+    def _startup(self, worker: Worker, process: Process) -> Iterator[Any]:
+        blueprint, handle = self._run.blueprint, process.handle
+        if worker.role == "learner":
+            state = checkpoint.learner_state() if (checkpoint := self._checkpoint_for(worker)) else None
+            spare_cpus = self._placement.spare_cpus(blueprint.settings.actors.count)
+            yield handle.start.remote(blueprint, process.incarnation, state, spare_cpus)
+            return
+        yield handle.start.remote(blueprint, process.incarnation)
+        if worker.role == "replay" and (checkpoint := self._checkpoint_for(worker)):
+            for page in checkpoint.replay_pages(worker.index, len(self.shards)):
+                yield handle.restore.remote(page)
+
+    def _checkpoint_for(self, worker: Worker) -> Checkpoint | None:
+        run = self._run
+        return latest_checkpoint(run.folder.checkpoints, run.warn) if worker.restarts else run.resumed_from
+
+    def _lose(self, worker: Worker, cause: str, traceback: str | None) -> None:
+        assert worker.process
+        ray.kill(worker.process.handle)
+        self._run.event("fault", f"{worker} {cause}", worker=str(worker), traceback=traceback)
+        worker.lose(time.monotonic(), traceback or cause, traceback is not None, self._run.settings.cluster.max_errors)
+        self._run.totals.restarts += 1
+
+    def _survey(self, now: float) -> None:
+        """Say what cannot be placed, for Ray would wait in silence; and make room for the learner."""
+        pending = [w for w in self.workers if w.process and not w.placed and now - w.process.heard_at > PENDING_SECONDS]
+        placement, complaint = self._placement, ""
+        if self.learner in pending:
+            nodes = placement.can_host("learner")
+            if (lacking := placement.lacking("learner")) or not nodes:
+                complaint = f"the learner waits for a node with {placement.wants('learner')}"
+            in_the_way = [w for w in self.actors if (p := w.placed) and p.location and p.location.node_id in nodes]
+            if in_the_way and self._learner_is_stuck(now, lacking):
+                self._run.warn(f"{in_the_way[-1]} gives its CPU to the learner")
+                self.dismiss(in_the_way[-1])
+        elif (waiting := sum(worker.role == "actor" for worker in pending)) and placement.lacking("actor"):
+            complaint = f"{waiting} of {len(self.actors)} actors wait for {placement.wants('actor')} each"
+        if not complaint:
+            self._run.about["unplaced"] = None
+            return
+        self._run.about["unplaced"] = message = f"{complaint}; the cluster is full: {placement.inventory()}"
+        if complaint != self._complaint[0] or now - self._complaint[1] > REMINDER_SECONDS:
+            self._complaint = complaint, now
+            self._run.warn(message)
+
+    def _learner_is_stuck(self, now: float, lacking: list[str]) -> bool:
+        """Either no CPU is free, or it has waited so long that the free ones must be on nodes that do not suit it."""
+        assert self.learner.process
+        return lacking == ["CPU"] or (not lacking and now - self.learner.process.heard_at > 4 * PENDING_SECONDS)
+
+
+def _gist(error: Exception) -> str:
+    """Ray's account of a death is a page long; its last line holds the cause."""
+    return str(error).strip().splitlines()[-1].strip()[:200]

@@ -1,0 +1,77 @@
+"""The learner's conversation with the replay shards, through Ray."""
+
+import time
+from typing import Any
+
+import ray
+import torch
+
+from brickyard.cluster.controls import LearnerControl, Shards
+from brickyard.core.blueprint import Blueprint
+from brickyard.core.messages import NotYet, SampleRequest, Weights
+from brickyard.core.reports import LearnerReport
+from learner.delivery import Delivery
+from learner.feed import Feed
+from learner.hardware import choose_hardware, cpu_threads
+from learner.learner import Learner
+from learner.prefetch import Prefetcher
+
+RETRY_SECONDS = 0.03
+WAIT_SECONDS = 0.1
+
+
+class LearnerLoop:
+    def __init__(self, blueprint: Blueprint, incarnation: int, state: bytes | None, spare_cpus: int) -> None:
+        torch.set_num_threads(cpu_threads(blueprint.settings, spare_cpus))
+        torch.backends.cudnn.benchmark = True
+        self._blueprint = blueprint
+        self._random = blueprint.random(incarnation)
+        self.learner = Learner(blueprint, choose_hardware(blueprint.settings), incarnation, time.perf_counter)
+        if state:
+            self.learner.restore(state)
+        self._publish()
+        self._feed = Feed()
+        self._shards: Shards = {}
+        self._calls: dict[int, Any] = {}
+        self._prefetcher = Prefetcher(self._fetch)
+
+    def run_for(self, control: LearnerControl) -> tuple[LearnerReport, Weights]:
+        self._shards = control.shards
+        learner, publish_seconds = self.learner, self._blueprint.settings.learner.publish_seconds
+        deadline = time.monotonic() + control.seconds
+        while time.monotonic() < deadline:
+            if not learner.hungry:
+                self._feed.settle(learner.update())
+                continue
+            if learner.version != self.published.version and time.monotonic() - self._published_at >= publish_seconds:
+                with learner.stopwatch.timing("busy"):
+                    self._publish()
+            if (delivery := self._prefetcher.get(WAIT_SECONDS)) is not None:
+                learner.accept(delivery)
+        return learner.report(), self.published
+
+    def _publish(self) -> None:
+        """One copy in the object store, which crosses the network once for each node. Its reference does the rounds."""
+        self.published = Weights(self.learner.version, ray.put(self.learner.weights()))
+        self._published_at = time.monotonic()
+
+    def _fetch(self) -> Delivery | None:
+        """One round of asking the shards, on the prefetch thread."""
+        shards, feed = self._shards, self._feed
+        self._calls = {shard: call for shard, call in self._calls.items() if shard in shards}
+        for shard, handle in shards.items():
+            if feed.wants(shard) and shard not in self._calls:
+                request = SampleRequest(feed.priorities_for(shard, shards), self.published, self.learner.version)
+                self._calls[shard] = handle.sample.remote(request)
+        for shard, call in list(self._calls.items()):
+            try:
+                feed.receive(shard, ray.get(call, timeout=WAIT_SECONDS))
+            except ray.exceptions.GetTimeoutError:
+                continue
+            except ray.exceptions.RayActorError:
+                feed.receive(shard, NotYet(worth_waiting=False))
+            del self._calls[shard]
+        if samples := feed.take(shards):
+            return Delivery(samples, self._blueprint, self.learner.hardware.device, self._random)
+        time.sleep(RETRY_SECONDS)
+        return None

@@ -1,0 +1,76 @@
+"""Where each role runs, and what it reserves there."""
+
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from brickyard.cluster import hosts
+from brickyard.cluster.connection import Cluster
+from brickyard.cluster.worker import Worker
+from brickyard.core.errors import BadInput
+from brickyard.core.settings import Settings
+
+HOSTS = {"learner": hosts.Learner, "replay": hosts.ReplayServer, "actor": hosts.Actor}
+
+
+class Placement:
+    def __init__(self, cluster: Cluster, settings: Settings, replay_estimate_bytes: int, code_folder: str) -> None:
+        """Raises BadInput if the cluster lacks a GPU that was asked for."""
+        self._own_cpus = cluster.own_cpus
+        self._code_folder = code_folder if cluster.own_cpus else None
+        self._classes = {role: ray.remote(host) for role, host in HOSTS.items()}
+        device = settings.learner.device
+        if device == "cuda" and not ray.cluster_resources().get("GPU"):
+            raise BadInput(f"the device is cuda, but the cluster has no GPU: {self.inventory()}; use --device cpu")
+        gpus = int(device == "cuda" or (device == "auto" and ray.available_resources().get("GPU", 0) >= 1))
+        # A shard reserves no CPU: a fraction would leave the rest of one unusable by any actor. The learner reserves
+        # the replay's memory, since the shards follow it.
+        self.needs: dict[str, dict[str, float]] = {
+            "learner": {"CPU": settings.learner.threads or 1, "GPU": gpus, "memory": replay_estimate_bytes},
+            "replay": {},
+            "actor": {"CPU": 1},
+        }
+        if cluster.own_cpus:  # nothing else competes for this Ray, and any number of actors must fit on it
+            self.needs = {"learner": {"GPU": gpus}, "replay": {}, "actor": {}}
+
+    def create(self, worker: Worker, run_name: str, incarnation: int, learner_node_id: str | None) -> Any:
+        needs = self.needs[worker.role]
+        strategy: Any = "SPREAD" if worker.role == "actor" else "DEFAULT"
+        if worker.role == "replay" and learner_node_id:
+            strategy = NodeAffinitySchedulingStrategy(learner_node_id, soft=True)
+        options = self._classes[worker.role].options(
+            name=f"{run_name}/{worker}#{incarnation}",
+            num_cpus=needs.get("CPU", 0),
+            num_gpus=needs.get("GPU", 0),
+            memory=needs.get("memory"),
+            scheduling_strategy=strategy,
+            max_restarts=0,
+            _labels={"brickyard-run": run_name, "brickyard-role": worker.role},
+        )
+        return options.remote(str(worker), self._code_folder)
+
+    def spare_cpus(self, actors: int) -> int:
+        """What the learner may use without having reserved it."""
+        return self._own_cpus - actors if self._own_cpus else 1
+
+    def lacking(self, role: str) -> list[str]:
+        """The resources of which the whole cluster has too little free for one more of this role."""
+        free = ray.available_resources()
+        return [name for name, amount in self.needs[role].items() if free.get(name, 0) < amount]
+
+    def can_host(self, role: str) -> set[str]:
+        """The ids of the nodes that would suit this role if they were empty."""
+        needs = self.needs[role].items()
+        nodes = (node for node in ray.nodes() if node["Alive"])
+        return {node["NodeID"] for node in nodes if all(node["Resources"].get(name, 0) >= n for name, n in needs)}
+
+    def wants(self, role: str) -> str:
+        needs = self.needs[role].items()
+        return ", ".join(f"{n / 1e9:.2g} GB" if name == "memory" else f"{n:g} {name}" for name, n in needs if n)
+
+    @staticmethod
+    def inventory() -> str:
+        total, free = ray.cluster_resources(), ray.available_resources()
+        counts = (f"{total.get(name, 0):g} {name} ({free.get(name, 0):g} free)" for name in ("CPU", "GPU"))
+        return f"it has {' and '.join(counts)} on {sum(node['Alive'] for node in ray.nodes())} node(s)"

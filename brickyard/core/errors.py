@@ -1,0 +1,29 @@
+"""The failures that end a command with a message and no traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class BadInput(ValueError):
+    """What was asked for cannot be done. Exit status 2."""
+
+
+class RunFailed(RuntimeError):
+    """The run broke while it was going. Exit status 1."""
+
+
+class NonFinite(RunFailed):
+    """A NaN or an infinity turned up. A restart would only meet it again."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> BadInput:
+    """The error for a name that does not exist, pointing to the nearest one that does."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    nearest = get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0)[0]
+    return BadInput(f"unknown {kind} {name!r}; the nearest is {by_lower_case[nearest]!r}")
+
+
+def check_format(what: object, found: object, supported: int) -> None:
+    """Refuse a stored file whose format this release does not know."""
+    if found != supported:
+        raise BadInput(f"{what} has format {found!r} and this Brickyard reads format {supported}; upgrade Brickyard")

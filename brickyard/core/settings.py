@@ -1,0 +1,142 @@
+"""Every setting, with its default, range and meaning. The defaults are the `breakout` preset's."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+MAX_ACTORS = 4096
+
+
+def setting(default: Any, description: str, **bounds: float) -> Any:
+    """A field whose metadata pydantic reads as its description and its `ge`, `gt`, `le` and `lt` bounds."""
+    return field(default=default, metadata={"description": description, **bounds})
+
+
+class Section:
+    __pydantic_config__: ClassVar = {"extra": "forbid", "allow_inf_nan": False}
+
+
+@dataclass(frozen=True)
+class EnvSettings(Section):
+    id: str = setting("BreakoutNoFrameskip-v4", "A Gymnasium id, or `module:Id` for a module in the current folder.")
+
+
+@dataclass(frozen=True)
+class AtariSettings(Section):
+    clip_rewards: bool = setting(True, "Learn from rewards clipped to [-1, 1]. Scores are never clipped.")
+    terminal_on_life_loss: bool = setting(True, "Learn as if a lost life ended the game. The game itself goes on.")
+    max_frames: int = setting(108_000, "Frames after which a training game is cut off.", ge=4, lt=2**31)
+
+
+@dataclass(frozen=True)
+class AlgorithmSettings(Section):
+    gamma: float = setting(0.99, "Discount per step.", ge=0, le=1)
+    n_step: int = setting(3, "Rewards summed before the target bootstraps.", ge=1, le=256)
+    double_q: bool = setting(False, "The online network picks the next action and the target network scores it.")
+    loss: Literal["huber", "mse"] = setting("huber", "The penalty on the temporal-difference error.")
+    target_period_updates: int = setting(500, "Updates between copies to the target network.", ge=1)
+
+
+@dataclass(frozen=True)
+class NetworkSettings(Section):
+    torso: Literal["small-cnn", "nature-cnn", "mlp"] = setting(
+        "small-cnn", "The layers below the head. Observations that are not images always get `mlp`."
+    )
+    dueling: bool = setting(True, "Split the head into a state value and advantages.")
+    mlp_widths: tuple[int, ...] = setting((128, 128), "The hidden layers of `mlp`, each 1 to 16,384 wide.")
+
+
+@dataclass(frozen=True)
+class ExplorationSettings(Section):
+    epsilon_base: float = setting(0.2, "The epsilon of the most exploring environment.", ge=0, le=1)
+    epsilon_alpha: float = setting(2.3, "Environment i of N has epsilon `base ** (1 + alpha * i / (N - 1))`.", ge=0)
+    epsilon_decay_steps: int = setting(60_000, "Steps over which each epsilon falls from 1 to that value.", ge=0)
+
+
+@dataclass(frozen=True)
+class ActorSettings(Section):
+    count: int = setting(2, "Actor processes.", ge=1, le=MAX_ACTORS)
+    envs: int = setting(16, "Environments that each actor steps with one forward pass.", ge=1, le=1024)
+    chunk_steps: int = setting(32, "Steps of one environment that are compressed together.", ge=1, le=1024)
+
+
+@dataclass(frozen=True)
+class ReplaySettings(Section):
+    capacity: int = setting(300_000, "Steps kept, over all shards. The oldest go first.", ge=1)
+    max_bytes: int | None = setting(None, "A ceiling that also evicts. Unset: 70% of the free memory.", ge=1)
+    warmup_steps: int = setting(10_000, "Steps collected before learning starts.", ge=0)
+    samples_per_step: float = setting(4.0, "Samples that the learner may draw for each step played.", gt=0, le=1e6)
+    pause_actors: bool = setting(True, "Hold the actors back when the learner falls behind that ratio.")
+    priority_exponent: float = setting(0.3, "How strongly errors skew sampling. 0 is uniform.", ge=0, le=1)
+    importance_exponent: float = setting(0.4, "How much of that skew the loss undoes.", ge=0, le=1)
+    shards: int = setting(1, "Replay processes.", ge=1, le=64)
+
+
+@dataclass(frozen=True)
+class LearnerSettings(Section):
+    device: Literal["auto", "cpu", "cuda"] = setting("auto", "`auto` takes a GPU where there is one.")
+    precision: Literal["auto", "fp32"] = setting("auto", "`auto` runs a CNN torso in bf16 on hardware that has it.")
+    threads: int | None = setting(None, "CPU threads. Unset: what the actors leave; 1 on a cluster.", ge=1, le=256)
+    batch_size: int = setting(64, "Samples in one update.", ge=1, le=65_536)
+    batches_per_request: int = setting(8, "Batches fetched from the replay at a time.", ge=1, le=1024)
+    optimizer: Literal["adam", "rmsprop"] = setting("adam", "RMSprop is centred, with decay 0.95.")
+    learning_rate: float = setting(2.5e-4, "The optimiser's step size.", gt=0)
+    optimizer_epsilon: float = setting(7.8e-5, "Added to the optimiser's denominator.", gt=0)
+    max_grad_norm: float = setting(0.0, "Gradients are scaled down to this norm. 0 leaves them.", ge=0)
+    publish_seconds: float = setting(0.25, "Least time between broadcasts of the weights through Ray.", ge=0)
+
+
+@dataclass(frozen=True)
+class EvaluationSettings(Section):
+    episodes: int = setting(30, "Whole games in an evaluation.", ge=1, le=1_000_000)
+    epsilon: float = setting(0.05, "Chance of a random action.", ge=0, le=1)
+    max_steps: int = setting(27_000, "Steps after which a game is cut off and flagged.", ge=1, le=500_000_000)
+
+
+@dataclass(frozen=True)
+class CheckpointSettings(Section):
+    every_seconds: float = setting(300.0, "Time from the end of one checkpoint to the start of the next.", gt=0)
+    keep: int = setting(3, "Checkpoints kept.", ge=2)
+    replay: bool = setting(True, "Save the replay too. Without it a resumed run warms up again.")
+
+
+@dataclass(frozen=True)
+class MetricsSettings(Section):
+    every_seconds: float = setting(5.0, "Time between lines of `metrics.jsonl`.", ge=0.1)
+
+
+@dataclass(frozen=True)
+class ClusterSettings(Section):
+    dashboard: bool = setting(True, "Serve the Ray dashboard when the run starts a Ray of its own.")
+    silence_seconds: float = setting(30.0, "A worker that is silent for this long is replaced.", ge=3)
+    max_errors: int = setting(3, "Exceptions forgiven to one worker in ten minutes. One more ends the run.", ge=0)
+
+
+@dataclass(frozen=True)
+class Settings(Section):
+    seed: int = setting(0, "Every random stream derives from it.", ge=0, lt=2**63)
+    steps: int | None = setting(None, "End after this many agent steps, resumes included.", ge=1)
+    episodes: int | None = setting(None, "End after this many games, resumes included.", ge=1)
+    minutes: float | None = setting(None, "End after this much training time, resumes included.", gt=0)
+    stop_at_score: float | None = setting(None, "End when an evaluation confirms this score.")
+    env: EnvSettings = EnvSettings()
+    atari: AtariSettings = AtariSettings()
+    algorithm: AlgorithmSettings = AlgorithmSettings()
+    network: NetworkSettings = NetworkSettings()
+    exploration: ExplorationSettings = ExplorationSettings()
+    actors: ActorSettings = ActorSettings()
+    replay: ReplaySettings = ReplaySettings()
+    learner: LearnerSettings = LearnerSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+    metrics: MetricsSettings = MetricsSettings()
+    cluster: ClusterSettings = ClusterSettings()
+
+    @property
+    def request_samples(self) -> int:
+        """What the learner asks of one shard at a time: whole batches, so that it can do without any other shard."""
+        return -(-self.learner.batches_per_request // self.replay.shards) * self.learner.batch_size
+
+    @property
+    def longest_chunk_steps(self) -> int:
+        """A game's last chunk also takes the steps whose returns were still open."""
+        return self.actors.chunk_steps + self.algorithm.n_step

@@ -1,0 +1,118 @@
+"""Scoring a policy on whole games."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from statistics import fmean, median, stdev
+from typing import Any
+
+import numpy as np
+
+from actors.environments import (
+    FRAMES_PER_STEP,
+    MAX_NOOPS,
+    Environments,
+    find_spec,
+    is_atari,
+    make_environments,
+    sticky_actions,
+)
+from brickyard.core.errors import BadInput
+from brickyard.core.policy import Policy, epsilon_greedy
+from brickyard.core.settings import AtariSettings, EvaluationSettings
+
+LANES = 8
+RANDOM_AND_HUMAN_SCORES = {"breakout": (1.7, 30.5)}  # from the tables of DeepMind's dqn_zoo
+
+
+@dataclass
+class Game:
+    score: float = 0.0
+    length: int = 0
+    capped: bool = False
+
+
+@dataclass
+class Lane:
+    envs: Environments
+    observation: np.ndarray
+    game: Game
+
+
+def play(policy: Policy, settings: EvaluationSettings, seed: int) -> Iterator[list[Game]]:
+    """Play exactly `settings.episodes` games, each to its end, yielding after every step the games that it ended.
+
+    Taking the first games to finish from a vector of environments would favour short ones.
+    """
+    card, random = policy.card, np.random.default_rng(seed)
+    atari = AtariSettings(max_frames=FRAMES_PER_STEP * settings.max_steps)
+    with ExitStack() as stack:
+        lanes = []
+        for _ in range(min(LANES, settings.episodes)):
+            envs = stack.enter_context(closing(make_environments(card.env_id, 1, atari)))
+            if envs.spaces != card.spaces:
+                raise BadInput(f"the policy is for {card.spaces}, but {card.env_id} now has {envs.spaces}")
+            lanes.append(Lane(envs, envs.reset(int(random.integers(2**30))), Game()))
+        unstarted = settings.episodes - len(lanes)
+        while lanes:
+            q = policy.network.q_values(np.concatenate([lane.observation for lane in lanes]))
+            actions = epsilon_greedy(q, settings.epsilon, random)
+            ended, going_on = [], []
+            for lane, action in zip(lanes, actions[:, None], strict=True):
+                if game := _advance(lane, action, settings.max_steps):
+                    ended.append(game)
+                    if not unstarted:
+                        continue
+                    unstarted -= 1
+                going_on.append(lane)
+            lanes = going_on
+            yield ended
+
+
+def summarise(policy: Policy, settings: EvaluationSettings, seed: int, games: list[Game]) -> dict[str, Any]:
+    scores = [game.score for game in games]
+    protocol = {
+        "env": policy.card.env_id,
+        "episodes": len(games),
+        "epsilon": settings.epsilon,
+        "seed": seed,
+        "max_steps": settings.max_steps,
+    }
+    human_normalised = None
+    if is_atari(spec := find_spec(policy.card.env_id)):
+        protocol |= {
+            "frames_per_step": FRAMES_PER_STEP,
+            "max_frames": FRAMES_PER_STEP * settings.max_steps,
+            "max_noops": MAX_NOOPS,
+            "sticky_actions": sticky_actions(spec),
+        }
+        if anchors := RANDOM_AND_HUMAN_SCORES.get(spec.kwargs["game"]):
+            human_normalised = (fmean(scores) - anchors[0]) / (anchors[1] - anchors[0])
+    return {
+        "mean": fmean(scores),
+        "std": stdev(scores) if len(scores) > 1 else 0.0,
+        "median": median(scores),
+        "min": min(scores),
+        "max": max(scores),
+        "human_normalised": human_normalised,
+        "scores": scores,
+        "lengths": [game.length for game in games],
+        "capped": [game.capped for game in games],
+        "trained_steps": policy.card.steps,
+        "protocol": protocol,
+    }
+
+
+def _advance(lane: Lane, action: np.ndarray, max_steps: int) -> Game | None:
+    """Take a step. If it ends the game, return that game and start the next."""
+    outcome, game = lane.envs.step(action), lane.game
+    game.score += float(outcome.scores[0])
+    game.length += 1
+    lane.observation = outcome.observations
+    if not outcome.ended[0]:
+        if game.length < max_steps:
+            return None
+        lane.observation = lane.envs.reset(None)
+    game.capped = game.length >= max_steps and (bool(outcome.truncated[0]) or not outcome.ended[0])
+    lane.game = Game()
+    return game

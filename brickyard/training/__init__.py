@@ -1,0 +1,1 @@
+"""A run: its settings, folder, progress and checkpoints, and the one-process runner."""

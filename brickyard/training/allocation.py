@@ -1,0 +1,46 @@
+"""The CPUs and memory that this process may use, which can be far less than the machine has."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+CGROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def usable_cpus() -> int:
+    """The least of the affinity mask, the cgroup quotas and Slurm's grant."""
+    limits: list[float] = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    quotas = [text.split() for text in _cgroup_values("", "cpu.max")]
+    quotas += map(
+        list, zip(*(_cgroup_values("cpu", f"cpu.cfs_{name}_us") for name in ("quota", "period")), strict=True)
+    )
+    limits += [int(quota) / int(period) for quota, period in quotas if quota.isdigit()]
+    limits += _slurm("SLURM_CPUS_PER_TASK") + _slurm("SLURM_CPUS_ON_NODE")
+    return max(1, int(min(limits)))
+
+
+def usable_memory_bytes() -> int:
+    """The least of the free memory, the cgroup limits and Slurm's grant."""
+    ceilings = [*_cgroup_values("", "memory.max"), *_cgroup_values("memory", "memory.limit_in_bytes")]
+    limits = [int(text) for text in ceilings if text.isdigit()]
+    limits += [megabytes * 2**20 for megabytes in _slurm("SLURM_MEM_PER_NODE")]
+    return min([psutil.virtual_memory().available, *limits])
+
+
+def _slurm(variable: str) -> list[int]:
+    text = os.environ.get(variable, "")
+    return [int(text)] if text.isdigit() and int(text) > 0 else []
+
+
+def _cgroup_values(controller: str, name: str) -> Iterator[str]:
+    """A file's text in this process's cgroup and those above it. Version 2's one hierarchy is the controller ""."""
+    for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        if controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            for level in (group, *group.parents):
+                if (file := CGROUPS / controller / level / name).exists():
+                    yield file.read_text().strip()

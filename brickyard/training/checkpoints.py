@@ -1,0 +1,160 @@
+"""Checkpoints: numbered folders of arrays and plain data, each made whole by one rename."""
+
+import json
+import os
+import shutil
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from brickyard.core.blueprint import Blueprint
+from brickyard.core.errors import BadInput, check_format
+from brickyard.core.spaces import Spaces
+from brickyard.training.config import dotted
+from brickyard.training.tally import Totals
+from replay_server.server import Page
+
+FORMAT = 1
+MANIFEST, LEARNER, REFERENCE = "manifest.json", "learner.safetensors", "reference.bin"
+# With the network's, the settings that give the stored bytes their meaning.
+FIXED_SETTINGS = ("learner.optimizer", "algorithm.gamma", "algorithm.n_step", "actors.chunk_steps")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    totals: Totals
+    log_sizes: dict[str, int]
+    spaces: Spaces
+    fixed_settings: dict[str, Any]
+
+    def learner_state(self) -> bytes:
+        return (self.path / LEARNER).read_bytes()
+
+    def reference(self) -> np.ndarray:
+        return np.fromfile(self.path / REFERENCE, self.spaces.dtype).reshape(self.spaces.frame_shape)
+
+    def replay_pages(self, shard: int, shards: int) -> Iterator[bytes]:
+        """The pages for one of `shards`, which need not be as many as were saved."""
+        files = sorted(self.path.glob("replay-*.msgpack"))
+        same_split = len(files) == shards
+        for path in files[shard : shard + 1] if same_split else files:
+            with path.open("rb") as file:
+                for number, page in enumerate(msgpack.Unpacker(file, max_buffer_size=0)):
+                    if same_split or number % shards == shard:
+                        yield page
+
+    def check_fits(self, blueprint: Blueprint) -> None:
+        if blueprint.spaces != self.spaces:
+            raise BadInput(f"the checkpoint is for {self.spaces}, but the environment now has {blueprint.spaces}")
+        now = _fixed_settings(blueprint)
+        for key, value in self.fixed_settings.items():
+            if now[key] != value:
+                raise BadInput(f"{key} cannot change within a run: it was {value!r}, and config.toml says {now[key]!r}")
+
+
+def pages(read: Callable[[range | None], Page]) -> Iterator[bytes]:
+    """A shard's contents, one page in memory at a time."""
+    rest = None
+    while rest is None or len(rest) > 0:
+        message, rest = read(rest)
+        yield message
+
+
+def write_checkpoint(
+    folder: Path,
+    blueprint: Blueprint,
+    totals: Totals,
+    log_sizes: dict[str, int],
+    learner_state: bytes,
+    shards: Sequence[Iterable[bytes]],
+) -> Path:
+    """Add a checkpoint, then drop the oldest. If it fails, the folder is as it was."""
+    earlier = _numbered(folder)
+    partial = folder / "partial"
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    try:
+        contents: dict[str, Iterable[bytes]] = {LEARNER: [learner_state], REFERENCE: [blueprint.reference.tobytes()]}
+        if blueprint.settings.checkpoint.replay:
+            contents |= {f"replay-{i:02}.msgpack": map(msgpack.packb, shard) for i, shard in enumerate(shards)}
+        manifest = {
+            "format": FORMAT,
+            "crc32": {name: _write(partial / name, pieces) for name, pieces in contents.items()},
+            "totals": asdict(totals),
+            "log_sizes": log_sizes,
+            "spaces": asdict(blueprint.spaces),
+            "fixed_settings": _fixed_settings(blueprint),
+        }
+        _write(partial / MANIFEST, [json.dumps(manifest).encode()])
+        _sync_folder(partial)
+        path = partial.rename(folder / f"{int(earlier[-1].name) + 1 if earlier else 1:06}")
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    _sync_folder(folder)
+    for old in [*earlier, path][: -blueprint.settings.checkpoint.keep]:
+        shutil.rmtree(old.rename(partial))  # renamed first, so that a crash leaves no numbered half
+    return path
+
+
+def latest_checkpoint(folder: Path, warn: Callable[[str], None]) -> Checkpoint | None:
+    """The newest checkpoint whose every byte is as written, or None if none was ever written."""
+    paths = _numbered(folder)
+    for path in reversed(paths):
+        try:
+            return _open(path)
+        except BadInput:
+            raise
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            warn(f"checkpoint {path.name} is damaged ({error}); trying the one before")
+    if paths:
+        raise BadInput(f"every checkpoint in {folder} is damaged")
+    return None
+
+
+def _open(path: Path) -> Checkpoint:
+    manifest = json.loads((path / MANIFEST).read_bytes())
+    check_format(path, manifest["format"], FORMAT)
+    for name, expected in manifest["crc32"].items():
+        crc = 0
+        with (path / name).open("rb") as file:
+            while block := file.read(2**20):
+                crc = zlib.crc32(block, crc)
+        if crc != expected:
+            raise ValueError(f"{name} fails its checksum")
+    totals, spaces = Totals(**manifest["totals"]), Spaces.from_json(manifest["spaces"])
+    return Checkpoint(path, totals, manifest["log_sizes"], spaces, manifest["fixed_settings"])
+
+
+def _fixed_settings(blueprint: Blueprint) -> dict[str, Any]:
+    values = dotted(blueprint.settings).items()
+    fixed = {key: value for key, value in values if key in FIXED_SETTINGS or key.startswith("network.")}
+    return json.loads(json.dumps(fixed))  # as a manifest holds them: lists for tuples
+
+
+def _numbered(folder: Path) -> list[Path]:
+    return sorted((path for path in folder.glob("*") if path.name.isdigit()), key=lambda path: int(path.name))
+
+
+def _write(path: Path, pieces: Iterable[bytes]) -> int:
+    crc = 0
+    with path.open("wb") as file:
+        for piece in pieces:
+            file.write(piece)
+            crc = zlib.crc32(piece, crc)
+        file.flush()
+        os.fsync(file.fileno())
+    return crc
+
+
+def _sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

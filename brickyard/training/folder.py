@@ -1,0 +1,157 @@
+"""A run's folder: who is driving it, what it says of itself, and the requests left for its driver."""
+
+import fcntl
+import hashlib
+import json
+import os
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from brickyard.core.errors import BadInput, check_format
+from brickyard.core.files import write_json
+
+FORMAT = 1
+Status = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What `scale` and `stop` ask of a driver."""
+
+    actors: int | None = None
+    stop: bool = False
+
+
+@dataclass(frozen=True)
+class Record:
+    """`run.json`: how the run was last started."""
+
+    local: bool
+    code_folder: str  # where the user's own modules are
+    sticky_actions: float | None
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self.config = self.path / "config.toml"
+        self.checkpoints = self.path / "checkpoints"
+        self._record = self.path / "run.json"
+        self._status = self.path / "status.json"
+        self._requests = self.path / "requests"
+        self._lock = self.path / ".lock"
+
+    @classmethod
+    def existing(cls, path: Path) -> "RunFolder":
+        folder = cls(path)
+        folder.record()
+        return folder
+
+    def check_unused(self) -> None:
+        if self._record.exists():
+            raise BadInput(f"{self.path} already holds a run; `resume` continues it, or choose another --out")
+        if self.path.is_file() or any(entry != self._lock for entry in self.path.glob("*")):
+            raise BadInput(f"{self.path} exists and is not an empty folder; choose another --out")
+
+    def record(self) -> Record:
+        try:
+            values = json.loads(self._record.read_bytes())
+            check_format(self._record, values.pop("format"), FORMAT)
+            return Record(**values)
+        except OSError as error:
+            raise BadInput(f"{self.path} is not a run's folder: run.json: {error.strerror}") from error
+        except (json.JSONDecodeError, KeyError, TypeError) as error:
+            raise BadInput(f"{self._record} is damaged: {error}") from error
+
+    def write_record(self, record: Record) -> None:
+        write_json(self._record, {"format": FORMAT, **asdict(record)})
+
+    @contextmanager
+    def driving(self) -> Iterator[None]:
+        """Be this run's one driver. The system frees the lock however the process ends."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = self._lock.open("a")
+        except OSError as error:
+            raise BadInput(f"cannot write to {self.path}: {error.strerror}") from error
+        with lock:
+            for _ in range(20):  # `status` takes the lock too, for an instant
+                with suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                time.sleep(0.05)
+            else:
+                raise BadInput(f"another driver is running {self.path}; `stop` it first")
+            self.take_requests()  # they were meant for a driver that is gone
+            with self._listed():
+                yield
+
+    def is_live(self) -> bool:
+        try:
+            with self._lock.open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            return False
+        return False
+
+    def write_status(self, status: Status) -> None:
+        write_json(self._status, status, durable=False)
+
+    def status(self) -> Status:
+        live = self.is_live()  # asked first: a driver writes its last status before it lets go
+        try:
+            status = json.loads(self._status.read_bytes())
+        except (FileNotFoundError, json.JSONDecodeError):  # not written yet, or lost in a power cut
+            status = {"state": "running", "name": self.path.name, "folder": str(self.path), "workers": []}
+        if status["state"] == "running" and not live:
+            status |= {"state": "lost", "reason": "its driver died", "workers": [], "dashboard_url": None}
+        return status
+
+    def send(self, request: Request) -> None:
+        if not self.is_live():
+            raise BadInput(f"{self.path} is not running: its state is {self.status()['state']}")
+        self._requests.mkdir(exist_ok=True)
+        write_json(self._requests / f"{time.time_ns()}-{uuid.uuid4().hex}.json", asdict(request))
+
+    def take_requests(self) -> list[Request]:
+        requests = []
+        for file in sorted(self._requests.glob("*.json")):
+            requests.append(Request(**json.loads(file.read_bytes())))
+            file.unlink()
+        return requests
+
+    @contextmanager
+    def _listed(self) -> Iterator[None]:
+        """The list only saves naming the folder, so a run goes ahead where the cache is read-only."""
+        entry = _live_list() / hashlib.sha256(os.fsencode(self.path)).hexdigest()[:16]
+        with suppress(OSError):
+            entry.parent.mkdir(parents=True, exist_ok=True)
+            entry.symlink_to(self.path)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                entry.unlink()
+
+
+def the_live_run() -> RunFolder:
+    """The one run that this user is driving on this machine."""
+    live = [folder for folder in map(RunFolder, sorted(_live_list().glob("*"))) if folder.is_live()]
+    if not live:
+        raise BadInput("no run is live on this machine; name a run's folder, or give --address")
+    if len(live) > 1:
+        raise BadInput(f"several runs are live; name one of: {', '.join(str(folder.path) for folder in live)}")
+    return live[0]
+
+
+def _live_list() -> Path:
+    return platformdirs.user_cache_path("brickyard") / "live"

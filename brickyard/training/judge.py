@@ -1,0 +1,53 @@
+"""Deciding that a run has reached `stop_at_score`."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean, stdev
+from typing import Protocol
+
+from brickyard.core.policy import Policy
+from brickyard.training.tally import Totals
+
+PROMISING_GAMES = 3
+GAMES_TO_GIVE_UP = 20
+STANDARD_ERRORS = 3
+
+
+class Game(Protocol):
+    @property
+    def score(self) -> float: ...
+    @property
+    def length(self) -> int: ...
+
+
+# Plays an evaluation from a seed, and yields after every step the games that it ended.
+Play = Callable[[Policy, int], Iterator[Sequence[Game]]]
+
+
+class Judge:
+    """Training scores only suggest an evaluation. Its mean must clear the target by three standard errors,
+    because the best of many tries is otherwise a lucky one."""
+
+    def __init__(self, target: float, play: Play) -> None:
+        self._target = target
+        self._play = play
+        self._not_before_steps = 0
+        self.dismissed = False  # set from any thread to cut an evaluation short
+
+    def is_interested(self, totals: Totals) -> bool:
+        scores = [score for score, _ in totals.recent_games[-PROMISING_GAMES:]]
+        return totals.steps >= self._not_before_steps and bool(scores) and fmean(scores) >= self._target
+
+    def confirm(self, policy: Policy) -> float | None:
+        """The evaluation's mean, if it passes."""
+        games: list[Game] = []
+        for ended in self._play(policy, policy.card.steps):
+            if self.dismissed:
+                return None
+            games += ended
+            if ended and len(games) >= GAMES_TO_GIVE_UP and fmean(game.score for game in games) < self._target:
+                break
+        self._not_before_steps = policy.card.steps + sum(game.length for game in games) // 10
+        scores = [game.score for game in games]
+        margin = STANDARD_ERRORS * stdev(scores) / math.sqrt(len(scores)) if len(scores) > 1 else 0
+        return fmean(scores) if fmean(scores) - margin >= self._target else None

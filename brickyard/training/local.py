@@ -1,0 +1,133 @@
+"""The one-process runner: the same roles and messages in a fixed order, so that a seed repeats exactly."""
+
+import os
+import time
+
+import torch
+
+from actors.actor import Actor
+from actors.exploration import Rungs, rungs
+from brickyard.core.messages import SampleRequest, Weights
+from brickyard.training.allocation import usable_cpus
+from brickyard.training.checkpoints import pages
+from brickyard.training.folder import Status
+from brickyard.training.run import Ending, Run
+from learner.delivery import Delivery
+from learner.feed import Feed
+from learner.hardware import choose_hardware, cpu_threads
+from learner.learner import Learner
+from replay_server.server import ReplayServer
+
+
+class LocalRunner:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        blueprint, settings, checkpoint = run.blueprint, run.settings, run.resumed_from
+        torch.set_num_threads(cpu_threads(settings, usable_cpus()))
+        torch.backends.cudnn.deterministic = True
+        incarnation = run.next_incarnation()
+        self._random = blueprint.random(incarnation)
+        self._learner = Learner(blueprint, choose_hardware(settings), incarnation, time.perf_counter)
+        if checkpoint:
+            self._learner.restore(checkpoint.learner_state())
+        self._weights = Weights(self._learner.version, self._learner.weights())
+        self._shards: dict[int, ReplayServer] = {}
+        for index in range(settings.replay.shards):
+            incarnation = run.next_incarnation()
+            shard = ReplayServer(blueprint, incarnation, blueprint.random(incarnation), time.perf_counter)
+            for page in checkpoint.replay_pages(index, settings.replay.shards) if checkpoint else ():
+                shard.restore(page)
+            self._shards[incarnation] = shard
+        self._feed = Feed()
+        self._actors: list[Actor] = []
+        self._messages = 0
+
+    def train(self) -> Ending:
+        run = self._run
+        try:
+            while not (ending := run.ending()):
+                self._rescale(run.settings.actors.count)
+                # One request's worth at a time, so that no ratio keeps the loop from its limits and requests.
+                if not self._learn():
+                    self._play()
+                self._report()
+                if run.judge and run.judge.is_interested(run.totals):
+                    run.totals.solved_score = run.judge.confirm(run.policy(self._weights.payload))
+                run.tick(self._workers)
+                if run.policy_due:
+                    run.save_policy(run.policy(self._weights.payload))
+                if run.checkpoint_due:
+                    try:
+                        self._checkpoint()
+                    except OSError as error:
+                        run.warn(f"a checkpoint failed, and the one before it stands: {error}")
+        finally:
+            self._rescale(0)
+        self._report()
+        run.close_metrics()
+        run.save_policy(run.policy(self._weights.payload))
+        self._checkpoint()
+        return ending
+
+    def _rescale(self, count: int) -> None:
+        while len(self._actors) < count:
+            blueprint = self._run.blueprint
+            self._actors.append(Actor(blueprint, blueprint.random(self._run.next_incarnation()), time.perf_counter))
+        while len(self._actors) > count:
+            actor = self._actors.pop()
+            actor.flush()
+            self._deliver(actor)
+            actor.close()
+
+    def _play(self) -> None:
+        """One step of every actor. The learner has just used all its credit, so none is ever paused."""
+        for index, actor in enumerate(self._actors):
+            if actor.outbox_steps or actor.version != self._weights.version:
+                self._deliver(actor)
+            actor.step(self._rungs(index))
+
+    def _deliver(self, actor: Actor) -> None:
+        shard = list(self._shards.values())[self._messages % len(self._shards)]
+        self._messages += bool(actor.outbox_steps)
+        if weights := shard.insert(actor.take_message(), actor.version).weights:
+            actor.load_weights(weights.version, weights.payload)
+
+    def _learn(self) -> bool:
+        learner, feed = self._learner, self._feed
+        for key, shard in self._shards.items():
+            if feed.wants(key):
+                request = SampleRequest(feed.priorities_for(key, self._shards), self._weights, learner.version)
+                feed.receive(key, shard.sample(request))
+        if not (samples := feed.take(self._shards)):
+            return False
+        with learner.stopwatch.timing("decoding"):
+            learner.accept(Delivery(samples, self._run.blueprint, learner.hardware.device, self._random))
+        while not learner.hungry:
+            feed.settle(learner.update())
+        self._weights = Weights(learner.version, learner.weights())
+        return True
+
+    def _report(self) -> None:
+        for index, actor in enumerate(self._actors):
+            report = actor.report(self._rungs(index))
+            report.times["total"] /= len(self._actors)  # they take turns, so together they are one role's time
+            self._run.hear_actor(index, report)
+        for index, shard in enumerate(self._shards.values()):
+            self._run.hear_replay(index, shard.report())
+        self._run.hear_learner(self._learner.report())
+
+    def _checkpoint(self) -> None:
+        self._run.begin_checkpoint()(self._learner.state(), [pages(shard.page) for shard in self._shards.values()])
+
+    def _rungs(self, index: int) -> Rungs:
+        settings = self._run.settings
+        return rungs(settings.exploration, index, len(self._actors), settings.actors.envs, self._run.totals.steps)
+
+    def _workers(self) -> list[Status]:
+        here = {"node": "127.0.0.1", "pid": os.getpid()}
+        workers: list[Status] = [{"role": "learner", "index": 0, **here, "weights_version": self._weights.version}]
+        workers += [{"role": "replay", "index": index, **here} for index in range(len(self._shards))]
+        for index, actor in enumerate(self._actors):
+            playing = {"epsilons": self._rungs(index).epsilons.tolist(), "weights_version": actor.version}
+            workers.append({"role": "actor", "index": index, **here, **playing, "steps": actor.steps})
+        return workers

@@ -1,0 +1,57 @@
+"""The files of a run that only grow: metrics, episodes and events."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from brickyard.core.reports import Episode
+
+METRICS, EPISODES, EVENTS = "metrics.jsonl", "episodes.csv", "events.jsonl"
+EPISODE_COLUMNS = "steps,score,length,epsilon,actor,truncated,headline,seconds\n"
+
+
+class Logs:
+    def __init__(self, folder: Path, sizes: Mapping[str, int]) -> None:
+        """Go on from the `sizes` that a checkpoint recorded. What came after moves to `rolled-back/`."""
+        self._folder = folder
+        for name in (METRICS, EPISODES):
+            self._roll_back(name, sizes.get(name, 0))
+        if (folder / EPISODES).stat().st_size == 0:
+            self._append(EPISODES, EPISODE_COLUMNS)
+
+    def sizes(self) -> dict[str, int]:
+        return {name: (self._folder / name).stat().st_size for name in (METRICS, EPISODES)}
+
+    def metrics(self, line: Mapping[str, Any]) -> None:
+        self._append(METRICS, json.dumps(line, allow_nan=False) + "\n")
+
+    def episodes(self, episodes: Iterable[Episode], actor: int, steps_before: int, seconds: float) -> None:
+        rows = (
+            f"{steps_before + e.at_step},{e.score},{e.length},{e.epsilon:.6g},{actor},{e.truncated:d},{e.headline:d},"
+            f"{seconds:.1f}\n"
+            for e in episodes
+        )
+        self._append(EPISODES, "".join(rows))
+
+    def event(self, event: Mapping[str, Any]) -> None:
+        self._append(EVENTS, json.dumps({"time": datetime.now(UTC).isoformat(timespec="milliseconds"), **event}) + "\n")
+
+    def _append(self, name: str, text: str) -> None:
+        if text:
+            with (self._folder / name).open("a", encoding="utf-8") as file:
+                file.write(text)
+
+    def _roll_back(self, name: str, size: int) -> None:
+        with (self._folder / name).open("a+b") as file:
+            if file.seek(0, os.SEEK_END) < size:  # a power cut took the end, perhaps in the middle of a line
+                file.seek(0)
+                size = file.read().rfind(b"\n") + 1
+            file.seek(size)
+            if tail := file.read():
+                (self._folder / "rolled-back").mkdir(exist_ok=True)
+                with (self._folder / "rolled-back" / name).open("ab") as kept:
+                    kept.write(tail.rstrip(b"\n") + b"\n")
+                file.truncate(size)

@@ -1,0 +1,104 @@
+"""Trying the environment out, and checking that a run fits, before anything is started or written."""
+
+import sys
+import time
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from actors.chunks import ChunkCutter, Move
+from actors.environments import Environments, find_spec, is_atari, make_environments, sticky_actions
+from brickyard.core.blueprint import Blueprint
+from brickyard.core.errors import BadInput
+from brickyard.core.messages import Chunk
+from brickyard.core.settings import Settings
+from brickyard.training.folder import Record
+from replay_server.table import CHUNK_OVERHEAD_BYTES, INDEX_BYTES_PER_STEP
+
+PROBE_STEPS = 256
+PROBE_SECONDS = 2.0
+REPLAY_SHARE_OF_MEMORY = 0.7
+ACTOR_PROCESS_BYTES = 250_000_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    blueprint: Blueprint  # its `replay_bytes` is the estimate for a full replay
+    sticky_actions: float | None  # None unless the environment is an Atari game
+
+
+def use_modules_in(folder: Path) -> None:
+    """Let `module:Id` find the user's code. The folder goes last, so that a `learner.py` there cannot hide ours."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+def code_folder_for(env_id: str, record: Record) -> Path:
+    """The current folder if the environment's module is there or the run's own is gone; else the run's own."""
+    module = env_id.rpartition(":")[0].partition(".")[0]
+    here = module and (Path(f"{module}.py").is_file() or Path(module).is_dir())
+    return Path.cwd() if here or not Path(record.code_folder).is_dir() else Path(record.code_folder)
+
+
+def make_plan(settings: Settings) -> Plan:
+    """Play a little at random, to learn the spaces and what a step costs to store."""
+    with closing(make_environments(settings.env.id, 1, settings.atari)) as envs:
+        spaces = envs.spaces
+        if not spaces.is_image:
+            settings = replace(settings, network=replace(settings.network, torso="mlp"))
+        observation = envs.reset(0)[0]
+        reference = observation.reshape(spaces.stack, *spaces.frame_shape)[-1, ...].copy()
+        blueprint = Blueprint(settings, spaces, reference, 0)
+        chunks = _random_play(envs, observation, blueprint)
+    stored = sum(len(chunk.patches) + CHUNK_OVERHEAD_BYTES for chunk in chunks)
+    step_bytes = stored // sum(len(chunk.steps) for chunk in chunks) + INDEX_BYTES_PER_STEP
+    spec = find_spec(settings.env.id)
+    blueprint = replace(blueprint, replay_bytes=step_bytes * settings.replay.capacity)
+    return Plan(blueprint, sticky_actions(spec) if is_atari(spec) else None)
+
+
+def replay_ceiling(plan: Plan, memory_bytes: int) -> int:
+    """The bytes that the replay may take on a node with this much memory. Refuses a replay that will not fit."""
+    replay, estimate = plan.blueprint.settings.replay, plan.blueprint.replay_bytes
+    if replay.max_bytes is None:
+        ceiling = int(REPLAY_SHARE_OF_MEMORY * memory_bytes)
+        if estimate > ceiling:
+            step_bytes = estimate // replay.capacity
+            raise BadInput(
+                f"a replay of {replay.capacity:,} steps needs about {_size(estimate)} ({step_bytes:,} bytes a step), "
+                f"and may take {_size(ceiling)} of the {_size(memory_bytes)} of memory that is free; "
+                f"lower replay.capacity to {ceiling // step_bytes:,} or less"
+            )
+        return ceiling
+    if replay.max_bytes > memory_bytes:
+        raise BadInput(f"replay.max_bytes is {_size(replay.max_bytes)}, but {_size(memory_bytes)} of memory is free")
+    if (index := replay.capacity * INDEX_BYTES_PER_STEP) >= replay.max_bytes:
+        raise BadInput(f"the replay's index alone takes {index:,} bytes, past replay.max_bytes; lower replay.capacity")
+    return replay.max_bytes
+
+
+def most_actors(memory_bytes: int) -> int:
+    """How many actor processes one machine can hold."""
+    return max(1, memory_bytes // ACTOR_PROCESS_BYTES)
+
+
+def _random_play(envs: Environments, observation: np.ndarray, blueprint: Blueprint) -> list[Chunk]:
+    random = np.random.default_rng(0)
+    cutter = ChunkCutter(blueprint, blueprint.codec())
+    cutter.begin(observation)
+    chunks: list[Chunk] = []
+    deadline = time.monotonic() + PROBE_SECONDS
+    for _ in range(PROBE_STEPS):
+        outcome = envs.step(random.integers(envs.spaces.actions, size=1))
+        chunks += cutter.add(Move(0, 0, False, 0, 0), outcome.frames[0], outcome.ended[0])
+        if outcome.ended[0]:
+            cutter.begin(outcome.observations[0])
+        if time.monotonic() > deadline:
+            break
+    return chunks + cutter.flush()
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"

@@ -1,0 +1,245 @@
+"""A run as its driver sees it, whichever runner moves the roles: progress, limits, requests and files."""
+
+import copy
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple, Protocol
+
+import safetensors.torch
+
+from brickyard.core.blueprint import Blueprint
+from brickyard.core.files import write_atomically
+from brickyard.core.policy import POLICY_FILE, Policy, PolicyCard
+from brickyard.core.reports import ActorReport, LearnerReport, ReplayReport
+from brickyard.core.settings import Settings
+from brickyard.training.checkpoints import Checkpoint, write_checkpoint
+from brickyard.training.config import to_toml
+from brickyard.training.folder import Request, RunFolder, Status
+from brickyard.training.judge import Judge, Play
+from brickyard.training.logs import Logs
+from brickyard.training.tally import Tally, Totals
+
+STATUS_SECONDS = 0.5
+POLICY_SECONDS = 30.0
+EventKind = Literal["start", "end", "learner", "scale", "fault", "replaced", "checkpoint", "warning"]
+SaveCheckpoint = Callable[[bytes, Sequence[Iterable[bytes]]], None]
+
+
+class Watcher(Protocol):
+    def show(self, status: Status) -> None: ...
+    def say(self, kind: str, message: str) -> None: ...
+
+
+class Ending(NamedTuple):
+    state: Literal["finished", "stopped", "failed"]
+    reason: str
+
+
+class Machine(NamedTuple):
+    """The limits of a run whose workers all share the driver's machine."""
+
+    cpus: int
+    most_actors: int
+
+
+def limit_met(settings: Settings, totals: Totals) -> str | None:
+    score, target = totals.solved_score, settings.stop_at_score
+    if score is not None and target is not None and score >= target:
+        return f"solved: an evaluation gave {score:.1f}"
+    for unit, done in (("steps", totals.steps), ("episodes", totals.episodes), ("minutes", totals.seconds / 60)):
+        if (limit := getattr(settings, unit)) is not None and done >= limit:
+            return f"reached {limit:,.10g} {unit}"
+    return None
+
+
+class Run:
+    def __init__(
+        self, folder: RunFolder, blueprint: Blueprint, checkpoint: Checkpoint | None, watcher: Watcher, play: Play
+    ) -> None:
+        self.folder = folder
+        self.blueprint = blueprint
+        self.resumed_from = checkpoint
+        self.totals = copy.deepcopy(checkpoint.totals) if checkpoint else Totals()
+        self.totals.solved_score = None
+        target = blueprint.settings.stop_at_score
+        self.judge = None if target is None else Judge(target, play)
+        self.machine: Machine | None = None
+        self.stop_reason: str | None = None
+        self.about: Status = {"dashboard_url": None, "address": None, "hardware": None, "unplaced": None}
+        self.status: Status = {}
+        self._tally = Tally(self.totals)
+        self._logs = Logs(folder.path, checkpoint.log_sizes if checkpoint else {})
+        self._watcher = watcher
+        self._means = self._tally.close_window()
+        self._workers: list[Status] = []
+        self._warned_of_ceiling = False
+        self._clock_origin: float | None = None  # set by the first step, so that start-up is not training time
+        now = time.monotonic()
+        self._metrics_at = self._checkpoint_at = now
+        self._status_at = self._policy_at = -float("inf")
+        self._write_config()
+
+    @property
+    def settings(self) -> Settings:
+        return self.blueprint.settings
+
+    def start(self, where: str, machine: Machine | None) -> None:
+        self.machine = machine
+        resumed = f", from checkpoint {self.resumed_from.path.name}" if self.resumed_from else ""
+        self.event("start", f"training on {self.settings.env.id} {where}, into {self.folder.path}{resumed}")
+        self._warn_if_crowded()
+
+    def next_incarnation(self) -> int:
+        self.totals.incarnations += 1
+        return self.totals.incarnations
+
+    def event(self, kind: EventKind, message: str, **details: Any) -> None:
+        self._watcher.say(kind, message)
+        position = {"seconds": round(self.totals.seconds, 2), "steps": self.totals.steps}
+        with suppress(OSError):  # the event may be that the disk is full
+            self._logs.event({**position, "kind": kind, "message": message, **details})
+
+    def warn(self, message: str) -> None:
+        self.event("warning", message)
+
+    def hear_actor(self, index: int, report: ActorReport) -> None:
+        if self._clock_origin is None and report.steps:
+            self._clock_origin = time.monotonic() - self.totals.seconds - report.times["busy"]
+        self._logs.episodes(report.episodes, index, self.totals.steps, self.totals.seconds)
+        self._tally.add_actor(report)
+
+    def hear_replay(self, index: int, report: ReplayReport) -> None:
+        self._tally.add_replay(index, report)
+        if report.at_byte_ceiling and not self._warned_of_ceiling:
+            self._warned_of_ceiling = True
+            self.warn(
+                f"the replay met its ceiling of {self.blueprint.replay_bytes:,} bytes (replay.max_bytes), "
+                "and evicts steps before replay.capacity is reached"
+            )
+
+    def hear_learner(self, report: LearnerReport) -> None:
+        self._tally.add_learner(report)
+        if report.hardware != self.about["hardware"]:
+            self.about["hardware"] = report.hardware
+            self.event("learner", f"the learner runs on {report.hardware}")
+
+    def obey(self, request: Request) -> None:
+        if request.stop:
+            self.stop_reason = "asked to stop"
+        if request.actors is None:
+            return
+        before = self.settings.actors
+        settings = replace(self.settings, actors=replace(before, count=request.actors))
+        self.blueprint = replace(self.blueprint, settings=settings)
+        self._write_config()
+        self.event("scale", f"scaling from {before.count} to {request.actors} actors", actors=request.actors)
+        self._warn_if_crowded()
+
+    def tick(self, workers: Callable[[], list[Status]]) -> bool:
+        """Keep time, take requests and write what is due. Returns whether there is a new status."""
+        now = time.monotonic()
+        if self._clock_origin is not None:
+            self.totals.seconds = now - self._clock_origin
+        if now - self._status_at < STATUS_SECONDS:
+            return False
+        self._status_at = now
+        for request in self.folder.take_requests():
+            self.obey(request)
+        self._workers = workers()
+        if self._clock_origin is None:
+            self._metrics_at = self._checkpoint_at = now
+        elif now - self._metrics_at >= self.settings.metrics.every_seconds:
+            self._metrics_at = now
+            self._means = self._tally.close_window()
+            self._logs.metrics(self._metrics())
+        self._publish("running", None)
+        return True
+
+    def ending(self) -> Ending | None:
+        if reason := limit_met(self.settings, self.totals):
+            return Ending("finished", reason)
+        return Ending("stopped", self.stop_reason) if self.stop_reason else None
+
+    @property
+    def has_played(self) -> bool:
+        return self._clock_origin is not None
+
+    @property
+    def checkpoint_due(self) -> bool:
+        return time.monotonic() - self._checkpoint_at >= self.settings.checkpoint.every_seconds
+
+    def begin_checkpoint(self) -> SaveCheckpoint:
+        """Note where the run stands now. What is returned writes the checkpoint, and may run on another thread."""
+        blueprint, totals, sizes = self.blueprint, copy.deepcopy(self.totals), self._logs.sizes()
+        start = self._checkpoint_at = time.monotonic()
+
+        def save(learner_state: bytes, shards: Sequence[Iterable[bytes]]) -> None:
+            try:
+                path = write_checkpoint(self.folder.checkpoints, blueprint, totals, sizes, learner_state, shards)
+            finally:
+                self._checkpoint_at = time.monotonic()
+            took = round(self._checkpoint_at - start, 2)
+            self.event("checkpoint", f"checkpoint {path.name} at {totals.steps:,} steps", took_seconds=took)
+
+        return save
+
+    @property
+    def policy_due(self) -> bool:
+        return time.monotonic() - self._policy_at >= min(POLICY_SECONDS, self.settings.checkpoint.every_seconds)
+
+    def policy(self, weights: bytes) -> Policy:
+        settings = self.settings
+        card = PolicyCard(
+            settings.env.id, self.blueprint.spaces, settings.network, settings.evaluation, self.totals.steps
+        )
+        return Policy(card, safetensors.torch.load(weights))
+
+    def save_policy(self, policy: Policy) -> None:
+        policy.save(self.folder.path / POLICY_FILE)
+        self._policy_at = time.monotonic()
+
+    def close_metrics(self) -> None:
+        """Write the last line. Its means stay those of the last full window: winding down is no measure of a run."""
+        ending_means = self._tally.close_window()
+        self._means = {key: ending_means[key] if mean is None else mean for key, mean in self._means.items()}
+        self._logs.metrics(self._metrics())
+
+    def end(self, ending: Ending) -> None:
+        self.event("end", f"{ending.state}: {ending.reason}")
+        self._workers = []
+        self.about |= {"dashboard_url": None, "unplaced": None}
+        with suppress(OSError):  # on a full disk the run shows as lost
+            self._publish(*ending)
+
+    def _metrics(self) -> Status:
+        actors = sum(worker["role"] == "actor" for worker in self._workers)
+        return {**self._tally.counters(), "actors": actors, **self._means}
+
+    def _publish(self, state: str, reason: str | None) -> None:
+        settings = self.settings
+        self.status = {
+            "state": state,
+            "reason": reason,
+            "name": self.folder.path.name,
+            "folder": str(self.folder.path),
+            "env": settings.env.id,
+            **self._metrics(),
+            **self.about,
+            "actors_wanted": settings.actors.count,
+            "most_actors": self.machine.most_actors if self.machine else None,
+            "replay_capacity": settings.replay.capacity,
+            "limits": {unit: getattr(settings, unit) for unit in ("steps", "episodes", "minutes", "stop_at_score")},
+            "workers": self._workers,
+        }
+        self._watcher.show(self.status)
+        self.folder.write_status(self.status)
+
+    def _write_config(self) -> None:
+        write_atomically(self.folder.config, to_toml(self.settings).encode())
+
+    def _warn_if_crowded(self) -> None:
+        count = self.settings.actors.count
+        if self.machine and count > self.machine.cpus:
+            self.warn(f"{count} actors share {self.machine.cpus} CPUs with the learner: it works, but is no faster")

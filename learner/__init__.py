@@ -1,0 +1,1 @@
+"""The role that learns: fetching, decoding and updating."""

@@ -1,0 +1,1 @@
+"""The role that stores: a prioritised table behind a rate limiter."""

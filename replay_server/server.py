@@ -1,0 +1,102 @@
+"""One replay shard. It never blocks: it takes every insert, and answers with "pause" or "not yet"."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from brickyard.core.blueprint import Blueprint
+from brickyard.core.messages import (
+    InsertReply,
+    NotYet,
+    Sample,
+    SampleRequest,
+    Version,
+    Weights,
+    pack_chunks,
+    unpack_chunks,
+)
+from brickyard.core.reports import Clock, ReplayReport, Stopwatch
+from replay_server.limiter import Limiter
+from replay_server.table import Table
+
+PAGE_BYTES = 2**22
+
+
+class Page(NamedTuple):
+    """Part of a shard's contents, for a checkpoint."""
+
+    message: bytes
+    rest: range  # the keys still to be read
+
+
+class ReplayServer:
+    def __init__(self, blueprint: Blueprint, incarnation: int, random: np.random.Generator, clock: Clock) -> None:
+        settings, replay = blueprint.settings, blueprint.settings.replay
+        self._incarnation = incarnation
+        self._random = random
+        self._request_samples = settings.request_samples
+        self._table = Table(
+            replay.capacity // replay.shards,
+            blueprint.replay_bytes // replay.shards,
+            blueprint.codec().patch_dtype.itemsize,
+        )
+        # Enough to keep the learner busy while an actor that was paused fills a chunk in each environment.
+        slack = self._request_samples + replay.samples_per_step * settings.actors.envs * settings.actors.chunk_steps
+        self._limiter = Limiter(
+            replay.samples_per_step,
+            replay.warmup_steps // replay.shards,
+            self._request_samples,
+            slack if replay.pause_actors else None,
+        )
+        self._weights: Weights | None = None
+        self._learner_version: Version | None = None
+        self._inserted_steps = self._lag_sum = self._stale_priorities = 0
+        self.stopwatch = Stopwatch(clock)
+
+    def insert(self, message: bytes, version: Version | None) -> InsertReply:
+        """Store the chunks, perhaps none, of an actor that holds the weights of `version`."""
+        with self.stopwatch.timing("busy"):
+            steps = self._store(message)
+            self._limiter.inserted(steps)
+            if version and self._learner_version and version.incarnation == self._learner_version.incarnation:
+                self._inserted_steps += steps
+                self._lag_sum += steps * max(0, self._learner_version.update - version.update)
+            newer = self._weights is not None and (version is None or self._weights.version > version)
+            return InsertReply(self._limiter.pauses_actors, self._weights if newer else None)
+
+    def sample(self, request: SampleRequest) -> Sample | NotYet:
+        with self.stopwatch.timing("busy"):
+            # A learner that was given up for dead may still be talking.
+            if self._learner_version is None or request.learner_version >= self._learner_version:
+                self._weights, self._learner_version = request.weights, request.learner_version
+            for update in request.priorities:
+                if update.shard == self._incarnation:
+                    self._stale_priorities += self._table.reprioritise(update.keys, update.priorities)
+                else:
+                    self._stale_priorities += len(update.keys)
+            if not self._limiter.may_sample:
+                return NotYet(worth_waiting=self._limiter.warm)
+            self._limiter.sampled()
+            return Sample(self._incarnation, *self._table.sample(self._request_samples, self._random))
+
+    def page(self, keys: range | None) -> Page:
+        """Start with None and go on with each page's `rest` until it is empty. Other calls may come between."""
+        with self.stopwatch.timing("busy"):
+            if keys is None:
+                keys = range(self._table.oldest, self._table.end)
+            chunks, key = self._table.read(keys.start, keys.stop, PAGE_BYTES)
+            return Page(pack_chunks(chunks), range(key, keys.stop))
+
+    def restore(self, message: bytes) -> None:
+        self._limiter.restored(self._store(message))
+
+    def report(self) -> ReplayReport:
+        table = self._table
+        counts = self._inserted_steps, self._lag_sum, self._stale_priorities
+        self._inserted_steps = self._lag_sum = self._stale_priorities = 0
+        return ReplayReport(self.stopwatch.lap(), len(table), table.bytes, *counts, table.at_byte_ceiling)
+
+    def _store(self, message: bytes) -> int:
+        end = self._table.end
+        self._table.insert(unpack_chunks(message))
+        return self._table.end - end
