@@ -15,6 +15,7 @@ from brickyard.core.reports import ActorReport
 
 MESSAGE_SECONDS = 0.1  # a call costs milliseconds, so chunks are sent in batches
 PATIENCE_SECONDS = 2.0
+MAX_BACKOFF = 5  # times the control's `poll_seconds`
 
 
 class ActorLoop:
@@ -28,6 +29,7 @@ class ActorLoop:
         self._call: tuple[int, Any] | None = None  # a shard, and its reply to come
         self._carrying = False  # whether that call holds chunks
         self._play_until: float | None = None
+        self._refusals = 0
 
     def run_for(self, control: ActorControl) -> ActorReport:
         if control.leave:
@@ -68,10 +70,12 @@ class ActorLoop:
         if reply.pause or self.actor.version is None:
             self._turn += 1
             with self.actor.stopwatch.timing("paused"):
-                time.sleep(control.poll_seconds / max(1, len(control.shards)))
+                self._refusals += 1
+                time.sleep(control.poll_seconds * min(self._refusals, MAX_BACKOFF) / max(1, len(control.shards)))
         elif self._carrying and len(control.shards) > 1:
             self._turn += 1  # the next chunks go to the next shard, so the leave to play must be that shard's
         else:
+            self._refusals = 0
             self._play_until = time.monotonic() + MESSAGE_SECONDS
 
     def _load(self, weights: Weights) -> None:

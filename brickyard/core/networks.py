@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from brickyard.core.settings import NetworkSettings
 from brickyard.core.spaces import Spaces
+from brickyard.core.sparse_convolution import sparse_convolution
 
 
 class Pixels(nn.Module):
@@ -41,19 +42,28 @@ class Pixels(nn.Module):
 class Convolutions(nn.Module):
     """The three convolutions of Mnih et al. (2015), at any width, flattened to [B, features]."""
 
-    def __init__(self, pixels: Pixels, widths: tuple[int, int, int]) -> None:
+    def __init__(self, pixels: Pixels, widths: tuple[int, int, int], sparse: bool) -> None:
         super().__init__()
         self.pixels = pixels
-        self.layers = nn.Sequential()
-        channels, height, width = pixels.channels, pixels.height, pixels.width
-        for outputs, kernel, stride in zip(widths, (8, 4, 3), (4, 2, 1), strict=True):
-            self.layers.extend([nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU(inplace=True)])
-            channels, height, width = outputs, (height - kernel) // stride + 1, (width - kernel) // stride + 1
-        self.features = channels * height * width
+        self.sparse = sparse
+        self.first = nn.Conv2d(pixels.channels, widths[0], 8, stride=4)
+        self.rest = nn.Sequential(
+            nn.Conv2d(widths[0], widths[1], 4, stride=2),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(widths[1], widths[2], 3),
+            nn.ReLU(inplace=True),
+        )
+        height, width = (((side - 8) // 4 + 1 - 4) // 2 + 1 - 2 for side in (pixels.height, pixels.width))
+        self.features = widths[2] * height * width
 
     def forward(self, observations: Tensor) -> Tensor:
+        outputs = None
+        if self.sparse and observations.is_cpu and not torch.is_autocast_enabled("cpu"):
+            outputs = sparse_convolution(self.first, observations, self.pixels.reference, self.pixels.scale)
+        if outputs is None:
+            outputs = self.first(self.pixels(observations)).relu_()
         # Flattening in memory order saves a copy.
-        return self.layers(self.pixels(observations)).permute(0, 2, 3, 1).flatten(1)
+        return self.rest(outputs).permute(0, 2, 3, 1).flatten(1)
 
 
 class Vectors(nn.Module):
@@ -70,10 +80,10 @@ def _torso(settings: NetworkSettings, spaces: Spaces, reference: np.ndarray | No
         layers = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU(inplace=True))]
         return nn.Sequential(Vectors(), *layers), widths[-1]
     if settings.torso == "nature-cnn":
-        cnn = Convolutions(Pixels(spaces, divisor=255), (32, 64, 64))
+        cnn = Convolutions(Pixels(spaces, divisor=255), (32, 64, 64), sparse=False)
         return nn.Sequential(cnn, nn.Linear(cnn.features, 512), nn.ReLU(inplace=True)), 512
     # With the still scenery subtracted, the few moving pixels are most of the input.
-    cnn = Convolutions(Pixels(spaces, divisor=32), (16, 32, 32))
+    cnn = Convolutions(Pixels(spaces, divisor=32), (16, 32, 32), sparse=spaces.stack > 1)
     if reference is not None:
         cnn.pixels.centre_on(reference)
     return nn.Sequential(
