@@ -161,6 +161,6 @@ def main() -> None:
         arguments.insert(0, "train")
     try:
         app(arguments)
-    except (BadInput, RunFailed) as error:
+    except (BadInput, RunFailed, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, BadInput) else 1)

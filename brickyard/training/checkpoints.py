@@ -91,7 +91,7 @@ def write_checkpoint(
             "spaces": asdict(blueprint.spaces),
             "fixed_settings": _fixed_settings(blueprint),
         }
-        _write(partial / MANIFEST, [json.dumps(manifest).encode()])
+        _write(partial / MANIFEST, [json.dumps({**manifest, "own_crc32": _manifest_crc(manifest)}).encode()])
         _sync_folder(partial)
         path = partial.rename(folder / f"{int(earlier[-1].name) + 1 if earlier else 1:06}")
     finally:
@@ -120,6 +120,8 @@ def latest_checkpoint(folder: Path, warn: Callable[[str], None]) -> Checkpoint |
 def _open(path: Path) -> Checkpoint:
     manifest = json.loads((path / MANIFEST).read_bytes())
     check_format(path, manifest["format"], FORMAT)
+    if manifest.pop("own_crc32") != _manifest_crc(manifest):
+        raise ValueError(f"{MANIFEST} fails its checksum")
     for name, expected in manifest["crc32"].items():
         crc = 0
         with (path / name).open("rb") as file:
@@ -129,6 +131,10 @@ def _open(path: Path) -> Checkpoint:
             raise ValueError(f"{name} fails its checksum")
     totals, spaces = Totals(**manifest["totals"]), Spaces.from_json(manifest["spaces"])
     return Checkpoint(path, totals, manifest["log_sizes"], spaces, manifest["fixed_settings"])
+
+
+def _manifest_crc(manifest: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(manifest).encode())
 
 
 def _fixed_settings(blueprint: Blueprint) -> dict[str, Any]:

@@ -242,4 +242,4 @@ class Run:
     def _warn_if_crowded(self) -> None:
         count = self.settings.actors.count
         if self.machine and count > self.machine.cpus:
-            self.warn(f"{count} actors share {self.machine.cpus} CPUs with the learner: it works, but is no faster")
+            self.warn(f"{count} actors share {self.machine.cpus} CPU(s) with the learner: it works, but is no faster")

@@ -1,0 +1,1 @@
+"""Measurements of learning, speed, memory and survival. Run one with `python -m benchmarks.NAME`."""

@@ -1,0 +1,124 @@
+"""Driving Brickyard from outside, as its users do. The cluster tests use this too."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import psutil
+
+from brickyard.training.folder import RunFolder, Status
+
+LAUNCH = [sys.executable, str(Path(__file__).resolve().parents[1] / "launch.py")]
+T = TypeVar("T")
+
+
+def brickyard(*arguments: object) -> str:
+    """Run a command that must succeed, and return its output."""
+    return subprocess.run([*LAUNCH, *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def assignments(settings: dict[str, Any]) -> list[str]:
+    return [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
+
+
+def read_lines(path: Path) -> list[dict[str, Any]]:
+    """The whole lines of a JSON Lines file that may be growing."""
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+def role(status: Status, name: str) -> list[Status]:
+    return [worker for worker in status["workers"] if worker["role"] == name]
+
+
+class Driver:
+    """A `train` or `resume` in the background, in a process group of its own. Leaving the block kills it."""
+
+    def __init__(self, folder: Path, *arguments: object, cwd: Path | None = None) -> None:
+        self.folder = folder
+        self._log = folder.with_name(f"{folder.name}.log")
+        self._log.parent.mkdir(parents=True, exist_ok=True)
+        self._stale_status = self._status_time()
+        with self._log.open("w") as log:
+            command = [*LAUNCH, *map(str, arguments)]
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, cwd=cwd, start_new_session=True)
+
+    @classmethod
+    def train(cls, folder: Path, *arguments: object, cwd: Path | None = None) -> Self:
+        return cls(folder, "train", *arguments, "--out", folder, cwd=cwd)
+
+    @classmethod
+    def resume(cls, folder: Path, *arguments: object) -> Self:
+        return cls(folder, "resume", folder, *arguments)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    @property
+    def output(self) -> str:
+        return self._log.read_text()
+
+    def status(self) -> Status:
+        return RunFolder(self.folder).status()
+
+    def metrics(self) -> list[dict[str, Any]]:
+        return read_lines(self.folder / "metrics.jsonl")
+
+    def events(self, kind: str) -> list[dict[str, Any]]:
+        return [event for event in read_lines(self.folder / "events.jsonl") if event["kind"] == kind]
+
+    def until(self, condition: Callable[[Status], T], seconds: float = 180) -> Status:
+        """The first status of this driver that meets the condition."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            exited = self.process.poll() is not None
+            if self._status_time() != self._stale_status and condition(status := self.status()):
+                return status
+            if exited:
+                raise RuntimeError(f"the driver exited with {self.process.returncode}:\n{self.output}")
+            time.sleep(0.1)
+        raise TimeoutError(f"not within {seconds} s:\n{self.status()}\n{self.output}")
+
+    def until_learning(self, actors: int) -> Status:
+        """Wait until this many actors have played and the learner has made further updates."""
+        first = self.until(lambda status: sum(w["steps"] > 0 for w in role(status, "actor")) == actors)
+        return self.until(lambda status: status["updates"] > first["updates"] and status["steps"] > first["steps"])
+
+    def finish(self, exit_status: int = 0, seconds: float = 300) -> Status:
+        if self.process.wait(seconds) != exit_status:
+            raise RuntimeError(f"the driver exited with {self.process.returncode}:\n{self.output}")
+        return self.status()
+
+    def stop(self) -> Status:
+        brickyard("stop", self.folder)
+        return self.finish()
+
+    def descendants(self) -> list[psutil.Process]:
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def _status_time(self) -> int | None:
+        with suppress(FileNotFoundError):
+            return (self.folder / "status.json").stat().st_mtime_ns
+        return None
+
+
+def survivors(processes: list[psutil.Process], seconds: float) -> list[psutil.Process]:
+    """Those that still run after a wait. A zombie has ended: only a container without an init keeps it listed."""
+    deadline = time.monotonic() + seconds
+    while True:
+        alive = []
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                    alive.append(process)
+        if not alive or time.monotonic() > deadline:
+            return alive
+        time.sleep(0.2)

@@ -1,0 +1,34 @@
+"""Bytes a step: load a run's saved replay into a shard, and compare its own count with the growth of the process."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import typer
+
+from brickyard.core.blueprint import Blueprint
+from brickyard.training.checkpoints import latest_checkpoint
+from brickyard.training.config import load_settings
+from replay_server.server import ReplayServer
+
+
+def main(run: Path, rounds: int = 3) -> None:
+    """Each round replaces the whole table, so that the allocator's fragmentation shows."""
+    checkpoint = latest_checkpoint(run / "checkpoints", print)
+    if checkpoint is None:
+        raise SystemExit(f"{run} has no checkpoint")
+    settings = load_settings(run / "config.toml", {"replay.shards": 1})
+    blueprint = Blueprint(settings, checkpoint.spaces, checkpoint.reference(), 2**60)
+    process = psutil.Process()
+    before = process.memory_info().rss
+    server = ReplayServer(blueprint, 1, np.random.default_rng(0), time.perf_counter)
+    for _ in range(rounds):
+        for page in checkpoint.replay_pages(0, 1):
+            server.restore(page)
+    report, grown = server.report(), process.memory_info().rss - before
+    print(f"{report.size:,} steps: {report.bytes / report.size:.0f} B a step counted, {grown / report.size:.0f} by RSS")
+
+
+if __name__ == "__main__":
+    typer.run(main)

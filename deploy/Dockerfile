@@ -1,0 +1,10 @@
+# The image for deploy/rayjob.yaml. From the clone: docker build -f deploy/Dockerfile -t brickyard:0.1.0 .
+# Never built.
+FROM python:3.11-slim
+
+# KubeRay's probes may call wget.
+RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
+COPY . /src
+RUN pip install --no-cache-dir --constraint /src/constraints.txt /src && rm -rf /src
+ENV RAY_USAGE_STATS_ENABLED=0
+WORKDIR /work

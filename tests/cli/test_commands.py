@@ -1,0 +1,103 @@
+import json
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchmarks.harness import Driver, assignments, role
+from tests.helpers import QUICK
+
+no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("breakuot", "nearest is 'breakout'"),
+        ("missing.toml", "cannot read missing.toml"),
+        ("--env CartPol-v1", "nearest is 'CartPole-v1'"),
+        ("--env nowhere:Thing-v0", "No module named 'nowhere'"),
+        ("--env Pendulum-v1", "needs Discrete actions"),
+        ("--env FrozenLake-v1", "must be a Box"),
+        ("--env toy_envs:DictObservation-v0", "must be a Box"),
+        ("--env toy_envs:WrongShape-v0", "declares observations shaped (3,)"),
+        ("--set learner.learning_rat=1", "nearest is 'learner.learning_rate'"),
+        ("--set gamma", "key=value"),
+        ("--set algorithm.gamma=1.5", "algorithm.gamma = 1.5: should be less than or equal to 1"),
+        ("--set learner.learning_rate=nan", "finite"),
+        ("--set learner.optimizer=sgd", "'adam' or 'rmsprop'"),
+        ("--set network.mlp_widths=[0]", "network.mlp_widths"),
+        ("--minutes inf", "finite"),
+        ("--actors 0", "actors.count = 0"),
+        ("--actors 4000", "do not fit"),
+        ("--steps 1.5", "steps = 1.5"),
+        ("--seed -1", "seed = -1"),
+        ("--set replay.capacity=5000", "replay.warmup_steps (10,000) is above replay.capacity (5,000)"),
+        ("--set replay.capacity=10 --set replay.warmup_steps=5", "must hold a chunk"),
+        ("--set replay.capacity=1e11", "lower replay.capacity to"),
+        ("--set replay.max_bytes=1000", "index alone"),
+        ("--local --address auto", "cannot go with"),
+        ("cartpole --address nonsense", "HOST:PORT"),
+        pytest.param("--device cuda", "finds no GPU", marks=no_gpu),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(cli, arguments, message):
+    error = cli("train", *arguments.split(), "--out", "run", expect=2).err
+    assert message in error
+    assert error.count("\n") == 1
+    assert not Path("run").exists()
+
+
+def test_a_folder_in_use_is_not_touched(train, cli):
+    folder = train("--steps", 4)
+    before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    assert "already holds a run" in cli("train", "--out", folder, expect=2).err
+    for taken in (folder / "checkpoints", folder / "config.toml"):
+        assert "not an empty folder" in cli("train", "--out", taken, expect=2).err
+    assert "cannot write" in cli("train", "cartpole", "--local", "--out", folder / "run.json/x", expect=2).err
+    assert {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()} == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("eval nowhere", "no policy at"),
+        ("eval run --episodes 0", "evaluation.episodes"),
+        ("eval run --epsilon 2", "evaluation.epsilon"),
+        ("resume nowhere", "not a run's folder"),
+        ("status .", "not a run's folder"),
+        ("status", "no run is live"),
+        ("stop run", "its state is finished"),
+        ("scale 3 run", "its state is finished"),
+        ("scale 0 run", "from 1 to"),
+    ],
+)
+def test_the_other_commands_refuse_bad_input(train, cli, arguments, message):
+    train("--steps", 4)
+    assert message in cli(*arguments.split(), expect=2).err
+
+
+def test_options_alone_mean_the_default_preset(cli):
+    settings = tomllib.loads(cli("--actors", 3, "--env", "Acrobot-v1", "--dry-run").out)
+    assert (settings["steps"], settings["actors"]["count"], settings["network"]["torso"]) == (600_000, 3, "mlp")
+    assert not Path("runs").exists()
+
+
+def test_presets_are_listed_without_importing_torch_or_ray():
+    blocked = "import sys; sys.modules.update(torch=None, ray=None); from brickyard.cli.app import main; main()"
+    listing = subprocess.check_output([sys.executable, "-c", blocked, "presets"], text=True)
+    assert [line.split()[0] for line in listing.splitlines()] == ["apex", "breakout", "cartpole"]
+
+
+def test_a_local_run_is_found_scaled_and_seen_to_be_lost(cli, tmp_path):
+    with Driver.train(tmp_path / "run", "cartpole", "--local", "--minutes", 5, *assignments(QUICK)) as driver:
+        driver.until_learning(actors=2)
+        cli("scale", 3)
+        driver.until(lambda status: len(role(status, "actor")) == 3)
+        assert "actor-2" in cli("status").out
+    assert json.loads(cli("status", "run", "--json").out)["state"] == "lost"
+    assert "no checkpoint" in cli("resume", "run", "--steps", 60).out
+    assert json.loads(cli("status", "run", "--json").out)["actors_wanted"] == 3

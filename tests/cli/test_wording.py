@@ -1,0 +1,23 @@
+import pytest
+
+from brickyard.cli.wording import advice, progress
+
+
+@pytest.mark.parametrize(
+    ("limits", "expected"),
+    [
+        ({}, (None, None)),
+        ({"steps": 1000}, (0.25, 150)),
+        ({"steps": 1000, "minutes": 2}, (0.5, 60)),
+        ({"episodes": 40}, (0.25, 180)),
+    ],
+)
+def test_time_left_is_by_the_nearest_limit(limits, expected):
+    status = {"seconds": 60, "steps": 250, "episodes": 10, "steps_per_second": 5}
+    assert progress(status | {"limits": dict.fromkeys(["steps", "episodes", "minutes"]) | limits}) == expected
+
+
+def test_the_advice_says_whether_more_actors_would_help():
+    status = {"actors_paused": 0.7, "learner_waiting": 0.6, "loss": 1.0}
+    assert "paused 70% of the time; more will not help" in advice(status | {"bottleneck": "learner"})
+    assert "waits 60% of the time; `scale` them up" in advice(status | {"bottleneck": "actors"})

@@ -1,0 +1,237 @@
+"""Runs on a cluster of three nodes."""
+
+import json
+import os
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import ray
+import safetensors.torch
+import torch
+
+from benchmarks.harness import LAUNCH, Driver, assignments, brickyard, role
+from brickyard.core.networks import serialise
+from brickyard.training.checkpoints import latest_checkpoint
+from brickyard.training.folder import RunFolder
+from tests.helpers import QUICK
+
+pytestmark = pytest.mark.ray
+ROOT = Path(__file__).parents[2]
+NODE = {"num_cpus": 3, "object_store_memory": 100_000_000}
+
+
+def hosts(status, name):
+    prefix = f"{status['cluster_name']}/{name}"
+    return [ray.get_actor(actor) for actor in ray.util.list_named_actors() if actor.startswith(prefix)]
+
+
+def ask(host, question):
+    return ray.get(host.__ray_call__.remote(question), timeout=60)
+
+
+def node_of(host):
+    return ray.get(host.locate.remote(), timeout=60).node_id
+
+
+def ratio_from_now(driver):
+    """Samples per step, over enough steps that the limiter's slack is a small part."""
+    first = driver.until(bool)
+    last = driver.until(lambda status: status["steps"] > first["steps"] + 15_000)
+    return (last["samples"] - first["samples"]) / (last["steps"] - first["steps"])
+
+
+def test_scaling_keeps_the_ladder_the_ratio_and_every_step(launch, cluster):
+    ladder = {"exploration.epsilon_base": 0.5, "exploration.epsilon_alpha": 7, "learner.publish_seconds": 2}
+    with launch("--actors", 1, settings=ladder | {"replay.shards": 2, "replay.capacity": 10**6}) as driver:
+        driver.until_learning(actors=1)
+        assert ratio_from_now(driver) == pytest.approx(4, rel=0.15)
+
+        brickyard("scale", 4, "run", "--address", cluster.address)
+        driver.until_learning(actors=4)
+        assert ratio_from_now(driver) == pytest.approx(4, rel=0.15)
+        status = json.loads(brickyard("status", "--json"))
+        assert [actor["epsilons"] for actor in role(status, "actor")] == [[2**-i, 2 ** -(i + 4)] for i in (1, 2, 3, 4)]
+        sizes = [shard["size"] for shard in role(status, "replay")]
+        assert min(sizes) > 0.8 * max(sizes)
+        [learner] = hosts(status, "learner")
+        assert {node_of(shard) for shard in hosts(status, "replay")} == {node_of(learner)}
+        assert len({node_of(actor) for actor in hosts(status, "actor")}) == 2
+
+        for actor in hosts(status, "actor"):
+            published, version = {}, None
+            while version not in published:
+                weights = ask(learner, lambda host: host.loop.published)
+                published[weights.version] = weights.payload
+                version, held = ask(
+                    actor, lambda h: (h.loop.actor.version, serialise(h.loop.actor.network.state_dict()))
+                )
+            assert version.update >= 200
+            torch.testing.assert_close(
+                *map(safetensors.torch.load, (held, ray.get(published[version]))), rtol=0, atol=0
+            )
+        assert 0 < status["weight_lag"] < status["updates"] / 2
+
+        brickyard("scale", 2)
+        driver.until(lambda status: len(role(status, "actor")) == 2)
+        brickyard("stop", "--address", cluster.address)
+        end = driver.finish()
+    assert (end["state"], end["restarts"], end["replay_size"]) == ("stopped", 0, end["steps"])
+
+    with Driver.resume(driver.folder, "--address", cluster.address, "--steps", end["steps"] + 3000) as driver:
+        resumed = driver.finish()
+    assert resumed["actors_wanted"] == 2
+    assert resumed["replay_size"] == resumed["steps"] == pytest.approx(end["steps"] + 3000, abs=1500)
+    assert resumed["updates"] > end["updates"]
+
+
+def test_killed_and_hung_workers_are_replaced_from_the_checkpoint(launch, users_folder):
+    settings = {"checkpoint.every_seconds": 1, "cluster.silence_seconds": 10, "env.id": "mine:Quiz-v0"}
+    with launch("--actors", 1, settings=settings) as driver:
+        driver.until(lambda _: any(event["steps"] > 5000 for event in driver.events("checkpoint")))
+        for number, names in [
+            (signal.SIGKILL, ["learner"]),
+            (signal.SIGKILL, ["replay", "actor"]),
+            (signal.SIGSTOP, ["replay"]),
+        ]:
+            before = driver.status()
+            pids = {role(before, name)[0]["pid"] for name in names}
+            for pid in pids:
+                os.kill(pid, number)
+            after = driver.until(lambda s, dead=pids: len({w["pid"] for w in s["workers"]} - dead) == 3)
+            assert role(after, "learner")[0]["weights_version"][1] > 300
+            assert role(after, "replay")[0]["size"] > 4000
+            driver.until_learning(actors=1)
+        driver.process.terminate()
+        end = driver.finish()
+    assert (end["state"], end["reason"]) == ("stopped", "got SIGTERM")
+    assert end["restarts"] == len(driver.events("fault")) == len(driver.events("replaced")) >= 4
+    assert any("replay-0 was silent" in event["message"] for event in driver.events("fault"))
+    assert driver.events("checkpoint")[-1]["steps"] == end["steps"]
+    for key in ("steps", "updates", "seconds"):
+        assert (np.diff([line[key] for line in driver.metrics()]) >= 0).all()
+    elsewhere = subprocess.check_output([*LAUNCH, "eval", driver.folder, "--json"], cwd=driver.folder)
+    assert json.loads(elsewhere)["mean"] == 1
+
+
+def test_a_run_makes_do_with_the_nodes_that_there_are(launch, cluster):
+    with launch("--actors", 6) as driver:
+        status = driver.until(lambda status: status["unplaced"] and len(role(status, "actor")) == 5)
+        assert "1 of 6 actors wait for 1 CPU each" in status["unplaced"]
+        assert "6 CPU (0 free)" in driver.output
+
+        # The other node is full of actors, so one must make room for the learner.
+        home = node_of(hosts(status, "learner")[0])
+        [doomed] = [node for node in cluster.worker_nodes if node.node_id == home]
+        cluster.remove_node(doomed, allow_graceful=False)
+        driver.until(lambda status: status["restarts"] >= 4 and len(status["workers"]) == 4)
+        driver.until_learning(actors=2)
+
+        brickyard("scale", 3)
+        cluster.add_node(**NODE)
+        assert driver.until_learning(actors=3)["unplaced"] is None
+        driver.stop()
+
+
+def test_two_runs_share_the_cluster_and_each_names_its_bottleneck(launch, cluster, users_folder):
+    heavy = {"replay.samples_per_step": 200, "replay.capacity": 500, "network.mlp_widths": [512, 512]}
+    with (
+        launch("--actors", 1, "--env", "mine:Slow-v0", out="a/run", settings={"replay.samples_per_step": 0.5}) as slow,
+        launch("--actors", 1, out="b/run", settings=heavy) as busy,
+    ):
+        for driver, named in ((slow, "actors"), (busy, "learner")):
+            driver.until_learning(actors=1)
+            seen = len(driver.metrics())
+            driver.until(lambda _, d=driver, seen=seen: len(d.metrics()) > seen + 5)
+            assert [line["bottleneck"] for line in driver.metrics()[-5:]].count(named) >= 4
+        status = busy.status()
+        assert "more will not help" in brickyard("status", busy.folder)
+        # However slow the learner, what waits for it is bounded: the slack, a request in each queue, an actor's burst.
+        assert status["steps"] - 100 - status["samples"] / 200 < 400
+        assert status["replay_size"] <= 500
+        refusal = subprocess.run([*LAUNCH, "stop", "run", "--address", cluster.address], capture_output=True, text=True)
+        assert refusal.returncode == 2
+        assert "several runs" in refusal.stderr
+
+        if shutil.which("prometheus"):
+            ray_folder = Path(cluster.head_node.get_session_dir_path()).parent
+            command = [sys.executable, "-m", "benchmarks.monitoring", "--ray-folder", ray_folder]
+            answers = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
+            assert len(answers) == 12
+        slow.stop()
+        busy.until_learning(actors=1)
+        busy.stop()
+
+
+@pytest.mark.parametrize(
+    ("env", "restarts", "message"), [("Raises", 1, "KeyError: 'the toy broke'"), ("NanReward", 0, "non-finite reward")]
+)
+def test_a_bug_in_the_environment_ends_the_run_with_its_error(launch, users_folder, env, restarts, message):
+    with launch("--actors", 1, "--env", f"mine:{env}-v0", settings={"cluster.max_errors": 1}) as driver:
+        end = driver.finish(exit_status=1)
+    assert (end["state"], end["restarts"]) == ("failed", restarts)
+    assert message in end["reason"]
+    assert message in driver.output
+
+
+def test_what_the_cluster_cannot_give_is_refused_before_the_folder_is_made(launch, tmp_path, monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        refusals = [
+            (launch("--address", f"127.0.0.1:{closed.getsockname()[1]}", out="a"), "no Ray cluster answers"),
+            (launch("--set", "replay.capacity=1e12", out="b"), "lower replay.capacity"),
+        ]
+        if not torch.cuda.is_available():
+            refusals.append((launch("--device", "cuda", out="c"), "the cluster has no GPU: it has 6 CPU"))
+        (tmp_path / "wrong").write_text("0" * 64)
+        monkeypatch.setenv("RAY_AUTH_TOKEN_PATH", str(tmp_path / "wrong"))
+        refusals.append((launch(out="d"), "authentication token"))
+        monkeypatch.delenv("RAY_AUTH_TOKEN_PATH")
+        refusals.append((launch(out="e"), "authentication token"))
+        for driver, message in refusals:
+            with driver:
+                driver.finish(exit_status=2)
+            assert message in driver.output
+            assert not driver.folder.exists()
+
+
+def test_a_submitted_job_trains_and_checkpoints_when_ray_stops_it(cluster, users_folder, tmp_path_factory):
+    from ray.job_submission import JobSubmissionClient
+
+    out = tmp_path_factory.mktemp("job") / "run"
+    command = [
+        *LAUNCH,
+        "train",
+        "cartpole",
+        "--env",
+        "mine:Quiz-v0",
+        "--actors",
+        "1",
+        "--minutes",
+        "9",
+        "--out",
+        str(out),
+    ]
+    client = JobSubmissionClient(f"http://{cluster.head_node.webui_url}")
+    job = client.submit_job(
+        entrypoint=shlex.join(command + assignments(QUICK)),
+        runtime_env={"working_dir": str(users_folder), "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": "120"}},
+    )
+    folder = RunFolder(out)
+    while not folder.status().get("updates"):
+        assert not client.get_job_status(job).is_terminal(), client.get_job_logs(job)
+        time.sleep(0.5)
+    assert folder.status()["address"] == cluster.address
+    client.stop_job(job)
+    while folder.is_live():
+        time.sleep(0.5)
+    end = folder.status()
+    assert end["state"] == "stopped"
+    assert latest_checkpoint(folder.checkpoints, print).totals.steps == end["steps"]

@@ -1,0 +1,71 @@
+"""Runs that start a Ray of their own."""
+
+import ipaddress
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+import brickyard
+from benchmarks.harness import Driver, assignments, role, survivors
+from tests.helpers import QUICK
+
+pytestmark = pytest.mark.ray
+
+
+def listening_addresses(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            for connection in process.net_connections("inet"):
+                if connection.status == psutil.CONN_LISTEN:
+                    yield ipaddress.ip_address(connection.laddr.ip.removeprefix("::ffff:"))
+
+
+def test_breakout_trains_on_a_private_ray_and_ctrl_c_saves_and_cleans_up(tmp_path):
+    with Driver.train(tmp_path / "run", "breakout", *assignments(QUICK)) as driver:
+        status = driver.until_learning(actors=2)
+        family = driver.descendants()
+        assert status["dashboard_url"].startswith("http://127.0.0.1:")
+        assert status["dashboard_url"] in driver.output
+        addresses = set(listening_addresses(family))
+        assert addresses
+        assert all(address.is_loopback for address in addresses)
+        [head] = [p.environ() for p in family if any(part.endswith("dashboard.py") for part in p.cmdline())]
+        assert head["RAY_USAGE_STATS_ENABLED"] == "0"
+        assert head["HOME"] != os.environ["HOME"]
+        assert Path(head["HOME"], "ray_bootstrap_config.yaml").exists()  # so it asks no cloud where it is
+
+        os.killpg(driver.process.pid, signal.SIGINT)  # as a terminal does
+        end = driver.finish()
+    assert survivors(family, seconds=10) == []
+    assert (end["state"], end["replay_size"]) == ("stopped", end["steps"])
+    assert "the learner runs on" in driver.output
+    assert "Traceback" not in driver.output
+    policy = brickyard.load_policy(driver.folder)
+    assert policy.card.steps == end["steps"]
+    assert policy.act(np.zeros((4, 84, 84))) in range(4)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_more_actors_than_allotted_cpus_work_and_a_killed_driver_takes_ray_with_it(users_folder):
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(allowed)])  # as `taskset` does
+    try:
+        changes = assignments(QUICK | {"cluster.dashboard": False})
+        driver = Driver.train(users_folder / "run", "cartpole", "--env", "mine:Quiz-v0", "--minutes", 5, *changes)
+    finally:
+        os.sched_setaffinity(0, allowed)
+    with driver:
+        status = driver.until_learning(actors=2)
+        family = driver.descendants()
+        assert "2 actors share 1 CPU" in driver.output
+        assert status["hardware"].startswith(("cpu (1 thread)", "cuda"))
+        [raylet] = [process for process in family if process.name() == "raylet"]
+        assert "CPU,1" in " ".join(raylet.cmdline())
+        assert Path(psutil.Process(role(status, "actor")[0]["pid"]).cwd()) == users_folder
+    assert survivors(family, seconds=60) == []
+    assert driver.status()["state"] == "lost"

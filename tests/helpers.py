@@ -1,0 +1,36 @@
+import time
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from brickyard.core.messages import SampleRequest, Version, Weights
+from brickyard.training.config import load_settings
+from brickyard.training.planning import make_plan
+from replay_server.server import ReplayServer
+
+BREAKOUT = "BreakoutNoFrameskip-v4"
+CPU = torch.device("cpu")
+QUICK = {
+    "replay.warmup_steps": 100,
+    "replay.samples_per_step": 4,
+    "learner.batch_size": 32,
+    "learner.batches_per_request": 4,
+    "actors.envs": 2,
+    "network.mlp_widths": [32],
+    "exploration.epsilon_decay_steps": 500,
+    "metrics.every_seconds": 1,
+}
+
+
+def blueprint_for(env, settings=None):
+    changes = {"env.id": env, "replay.warmup_steps": 0, **(settings or {})}
+    return replace(make_plan(load_settings("breakout", changes)).blueprint, replay_bytes=2**40)
+
+
+def server_for(blueprint, incarnation=1):
+    return ReplayServer(blueprint, incarnation, np.random.default_rng(incarnation), time.perf_counter)
+
+
+def request(priorities=(), version=Version(1, 0)):  # noqa: B008
+    return SampleRequest(list(priorities), Weights(version, b"weights"), version)

@@ -1,0 +1,131 @@
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from actors.actor import Actor
+from actors.exploration import Rungs
+from brickyard.core.errors import NonFinite
+from brickyard.core.settings import LearnerSettings, Settings
+from learner.delivery import Delivery
+from learner.hardware import Hardware, choose_hardware
+from learner.learner import Learner
+from learner.prefetch import Prefetcher
+from tests.helpers import BREAKOUT, CPU, blueprint_for, request, server_for
+
+cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture(scope="module")
+def played():
+    blueprint = blueprint_for(BREAKOUT, {"actors.envs": 1, "learner.batch_size": 8, "learner.batches_per_request": 2})
+    actor, server = Actor(blueprint, np.random.default_rng(0), time.perf_counter), server_for(blueprint)
+    for _ in range(80):
+        actor.step(Rungs(np.ones(1), np.ones(1, bool)))
+    server.insert(actor.take_message(), None)
+    return blueprint, server.sample(request())
+
+
+def build(played, device=CPU, bf16=False, **changes):
+    settings = replace(played[0].settings, learner=replace(played[0].settings.learner, **changes))
+    return Learner(replace(played[0], settings=settings), Hardware(device, bf16), 1, time.perf_counter)
+
+
+def learn(learner, played):
+    learner.accept(Delivery([played[1]], played[0], learner.hardware.device, np.random.default_rng(0)))
+    while not learner.hungry:
+        updates = learner.update()
+    return updates
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
+def test_a_restored_learner_goes_on_exactly_as_the_original(played, optimizer):
+    original, restored = build(played, optimizer=optimizer), build(played, optimizer=optimizer)
+    learn(original, played)
+    restored.restore(original.state())
+    before = original.weights()
+    learn(original, played)
+    learn(restored, played)
+    assert original.weights() != before
+    assert restored.state() == original.state()
+    assert restored.version.update == 4
+
+
+def test_gradients_are_clipped_to_the_norm(played):
+    learner = build(played, max_grad_norm=1e-4)
+    learn(learner, played)
+    gradients = [parameter.grad for parameter in learner.algorithm.online.parameters()]
+    assert torch.nn.utils.get_total_norm(gradients).item() == pytest.approx(1e-4, rel=0.01)
+
+
+def test_bf16_gives_nearly_the_same_priorities(played):
+    [exact], [rough] = (learn(build(played, bf16=bf16, learning_rate=1e-9), played) for bf16 in (False, True))
+    assert not np.array_equal(exact.priorities, rough.priorities)
+    np.testing.assert_allclose(rough.priorities ** (1 / 0.3), exact.priorities ** (1 / 0.3), atol=0.01)
+
+
+def test_non_finite_weights_are_neither_published_nor_saved(played):
+    learner = build(played)
+    learner.algorithm.online.head.bias.data[0] = torch.nan
+    for action in (learner.weights, learner.state, lambda: learn(learner, played)):
+        with pytest.raises(NonFinite, match="loss"):
+            action()
+
+
+@pytest.mark.parametrize(
+    ("flags", "precision", "bf16"),
+    [({"avx2": True}, "auto", False), ({"amx_bf16": True}, "auto", True), ({"avx512_bf16": True}, "fp32", False)],
+)
+def test_bf16_is_used_only_where_it_is_native(monkeypatch, flags, precision, bf16):
+    assert (
+        torch.cpu.get_capabilities()["architecture"] != "x86_64" or flags.keys() <= torch.cpu.get_capabilities().keys()
+    )
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: flags)
+    assert choose_hardware(Settings(learner=LearnerSettings(device="cpu", precision=precision))).bf16 == bf16
+
+
+def test_the_prefetcher_keeps_order_stays_bounded_and_passes_an_error_on():
+    answers = [ValueError("gone"), 4, 3, None, 2, 1]
+
+    def fetch():
+        if isinstance(answer := answers.pop(), Exception):
+            raise answer
+        return answer
+
+    prefetcher = Prefetcher(fetch)
+    time.sleep(0.2)
+    assert len(answers) >= 4
+    assert [prefetcher.get(30) for _ in range(4)] == [1, 2, 3, 4]
+    with pytest.raises(ValueError, match="gone"):
+        prefetcher.get(30)
+
+
+def test_learning_imports_on_a_bare_host():
+    blocked = "import sys; sys.modules.update(dict.fromkeys(['ray', 'gymnasium', 'ale_py', 'pydantic']));"
+    script = blocked + "import learner.learner, learner.prefetch, replay_server.server, brickyard.core.policy"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@cuda
+def test_cuda_decodes_and_learns_as_the_cpu_does(played):
+    gpu = torch.device("cuda")
+    batches = [Delivery([played[1]], played[0], device, np.random.default_rng(0)).decode(1) for device in (CPU, gpu)]
+    torch.testing.assert_close(*batches, check_device=False, rtol=0, atol=0)
+    [on_cpu], [on_gpu] = (learn(build(played, device, learning_rate=1e-9), played) for device in (CPU, gpu))
+    np.testing.assert_allclose(on_gpu.priorities ** (1 / 0.3), on_cpu.priorities ** (1 / 0.3), atol=0.01)
+
+
+@cuda
+@pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
+def test_state_moves_from_cuda_to_the_cpu_and_back(played, optimizer):
+    learner = build(played, torch.device("cuda"), optimizer=optimizer)
+    for device in (CPU, torch.device("cuda")):
+        learn(learner, played)
+        state, learner = learner.state(), build(played, device, optimizer=optimizer)
+        learner.restore(state)
+        torch.testing.assert_close(safetensors.torch.load(learner.state()), safetensors.torch.load(state))

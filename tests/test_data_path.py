@@ -1,0 +1,124 @@
+"""From an environment's step to a decoded batch, against a naive account that keeps every observation whole."""
+
+import time
+
+import ale_py
+import gymnasium
+import numpy as np
+import pytest
+
+from actors import actor as actor_module
+from actors.environments import find_spec, make_environments
+from actors.exploration import Rungs
+from brickyard.core.messages import Sample
+from learner.delivery import Delivery
+from tests.helpers import BREAKOUT, CPU, blueprint_for, request, server_for
+
+ENVS, GAMMA, MAX_FRAMES = 2, 0.5, 640
+
+
+class Spy:
+    def __init__(self, envs):
+        self.envs, self.actions = envs, []
+
+    def reset(self, seed):
+        self.seed = seed
+        return self.envs.reset(seed)
+
+    def step(self, actions):
+        self.actions.append(actions)
+        return self.envs.step(actions)
+
+
+def atari_games(seed, actions, seen):
+    """Each game as its observations and its moves (action, reward, terminal), from a bare emulator."""
+    env = ale_py.AtariVectorEnv("breakout", 1, max_num_frames_per_episode=MAX_FRAMES)
+    stacks, info = env.reset(seed=seed)
+    frames, moves = [stacks[0, -1].copy()] * 4, []
+    for action in actions:
+        lives = info["lives"][0]
+        stacks, reward, terminated, truncated, info = env.step(np.array([action]))
+        lost = info["lives"][0] < lives
+        frames.append(stacks[0, -1].copy())
+        moves.append((action, reward[0], terminated[0] or lost))
+        seen |= {name for name, it in [("life", lost), ("end", terminated[0]), ("cut", truncated[0])] if it}
+        if terminated[0] or truncated[0]:
+            yield [np.stack(frames[t : t + 4]) for t in range(len(moves) + 1)], moves
+            stacks, _, _, _, info = env.step(np.array([0]))  # in this mode, the step after an end is the reset
+            frames, moves = [stacks[0, -1].copy()] * 4, []
+    yield [np.stack(frames[t : t + 4]) for t in range(len(moves) + 1)], moves
+
+
+def toy_games(env_id, dtype, seed, actions, seen):
+    env = gymnasium.make(find_spec(env_id))
+    observations, moves = [env.reset(seed=seed)[0].astype(dtype)], []
+    for action in actions:
+        observation, reward, terminated, truncated, _ = env.step(action - 1)
+        observations.append(observation.astype(dtype))
+        moves.append((action, reward, terminated))
+        seen |= {name for name, it in [("end", terminated), ("cut", truncated)] if it}
+        if terminated or truncated:
+            yield observations, moves
+            observations, moves = [env.reset()[0].astype(dtype)], []
+    yield observations, moves
+
+
+def fingerprint(observation, action, reward, discount, following):
+    return hash((observation.tobytes(), int(action), float(reward), float(discount), following.tobytes()))
+
+
+def naive_transitions(observations, moves, n):
+    for t, (action, _, _) in enumerate(moves):
+        total, discount = 0.0, 1.0
+        for _, reward, terminal in moves[t : t + n]:
+            total += discount * reward
+            discount *= 0 if terminal else GAMMA
+        yield fingerprint(observations[t], action, total, discount, observations[min(t + n, len(moves))])
+
+
+@pytest.mark.parametrize(
+    ("env_id", "n", "chunk_steps", "steps"),
+    [
+        (BREAKOUT, 3, 32, 700),
+        (BREAKOUT, 6, 5, 700),
+        ("toy_envs:NoiseVector-v0", 1, 1, 300),
+        ("toy_envs:NoiseVector-v0", 5, 8, 300),
+        ("toy_envs:NoiseBytes-v0", 30, 4, 300),
+        ("toy_envs:NoiseImage-v0", 3, 8, 300),
+        ("toy_envs:NoiseLarge-v0", 2, 16, 130),
+    ],
+)
+def test_decoded_samples_equal_the_naive_account(monkeypatch, env_id, n, chunk_steps, steps):
+    settings = {"algorithm.n_step": n, "algorithm.gamma": GAMMA, "actors.chunk_steps": chunk_steps}
+    settings |= {"actors.envs": ENVS, "atari.max_frames": MAX_FRAMES, "replay.capacity": 150}
+    settings |= {"replay.priority_exponent": 0, "learner.batch_size": 16, "learner.batches_per_request": 4}
+    blueprint = blueprint_for(env_id, settings | {"replay.samples_per_step": 4 if env_id == BREAKOUT else 2})
+    spy = Spy(make_environments(env_id, ENVS, blueprint.settings.atari))
+    monkeypatch.setattr(actor_module, "make_environments", lambda *_: spy)
+    random = np.random.default_rng(0)
+    actor, server = actor_module.Actor(blueprint, random, time.perf_counter), server_for(blueprint)
+
+    decoded = set()
+    for step in range(steps):
+        actor.step(Rungs(np.ones(ENVS), np.ones(ENVS, bool)))
+        if step == steps - 1:
+            actor.flush()
+        server.insert(actor.take_message(), None)
+        while isinstance(sample := server.sample(request()), Sample):
+            delivery = Delivery([sample], blueprint, CPU, random)
+            for batch in map(delivery.decode, range(len(delivery))):
+                columns = (batch.observations, batch.actions, batch.rewards, batch.discounts, batch.next_observations)
+                decoded |= set(map(fingerprint, *(column.numpy() for column in columns)))
+
+    expected, seen = set(), set()
+    for env, actions in enumerate(np.array(spy.actions).T):
+        if env_id == BREAKOUT:
+            games = atari_games(spy.seed + env, actions, seen)
+        else:
+            games = toy_games(env_id, blueprint.spaces.dtype, spy.seed + env, actions, seen)
+        for observations, moves in games:
+            expected |= set(naive_transitions(observations, moves, n))
+    assert seen >= ({"life", "end", "cut"} if env_id == BREAKOUT else {"end", "cut"})
+    assert decoded <= expected
+    assert len(decoded) > 0.65 * len(expected)
+    assert server.report().size <= 150 < steps * ENVS
