@@ -19,7 +19,7 @@ from brickyard.core.reports import Clock, ReplayReport, Stopwatch
 from replay_server.limiter import Limiter
 from replay_server.table import Table
 
-PAGE_BYTES = 2**22
+PAGE_BYTES = 2**20
 
 
 class Page(NamedTuple):

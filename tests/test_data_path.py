@@ -64,7 +64,7 @@ def toy_games(env_id, dtype, seed, actions, seen):
 
 
 def fingerprint(observation, action, reward, discount, following):
-    return hash((observation.tobytes(), int(action), float(reward), float(discount), following.tobytes()))
+    return hash((observation.tobytes(), int(action), np.float32(reward), np.float32(discount), following.tobytes()))
 
 
 def naive_transitions(observations, moves, n):

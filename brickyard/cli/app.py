@@ -1,6 +1,7 @@
 """The commands and their options. Each imports what it needs, so that the light ones answer at once."""
 
 import json
+import secrets
 import sys
 import time
 from contextlib import redirect_stdout
@@ -12,6 +13,7 @@ import typer
 from brickyard import __version__
 from brickyard.cli import control, wording
 from brickyard.core.errors import BadInput, RunFailed
+from brickyard.core.user_code import use_modules_in
 from brickyard.training import config
 from brickyard.training.folder import RunFolder
 
@@ -57,7 +59,7 @@ def train(
     device: Device = None,
     address: Address = None,
     local: Annotated[bool, typer.Option("--local", help="One process, no Ray; a seed repeats exactly.")] = False,
-    out: Annotated[Path | None, option("DIR", "The run's folder. Default: runs/PRESET-DATE-TIME.")] = None,
+    out: Annotated[Path | None, option("DIR", "The run's folder. Default: a new one in runs/.")] = None,
     assignments: Annotated[list[str] | None, option("KEY=VALUE", "Change any setting. Repeatable.", "--set")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the resolved settings and stop.")] = False,
 ) -> None:
@@ -66,7 +68,9 @@ def train(
     changes |= given({"steps": steps, "episodes": episodes, "minutes": minutes, "seed": seed})
     changes |= given({"env.id": env, "actors.count": actors, "learner.device": device})
     settings = config.load_settings(preset, changes)
-    folder = RunFolder(out or Path("runs", f"{Path(preset).stem}-{time.strftime('%Y%m%d-%H%M%S')}"))
+    folder = RunFolder(
+        out or Path("runs", f"{Path(preset).stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+    )
     if not dry_run:
         folder.check_unused()
     from brickyard.cli import launcher
@@ -159,6 +163,7 @@ def main() -> None:
         return
     if not arguments or (arguments[0].startswith("-") and arguments[0] != "--help"):
         arguments.insert(0, "train")
+    use_modules_in(Path.cwd())
     try:
         app(arguments)
     except (BadInput, RunFailed, OSError) as error:

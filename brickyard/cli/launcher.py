@@ -9,25 +9,23 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-import torch
-
 from brickyard.cli.display import Display
 from brickyard.core.errors import BadInput
 from brickyard.core.settings import Settings
+from brickyard.core.user_code import code_folder_for, use_modules_in
 from brickyard.reports.evaluation import play
 from brickyard.training.allocation import usable_cpus, usable_memory_bytes
 from brickyard.training.checkpoints import Checkpoint, latest_checkpoint
 from brickyard.training.config import load_settings, to_toml
 from brickyard.training.folder import Record, RunFolder
 from brickyard.training.local import LocalRunner
-from brickyard.training.planning import Plan, code_folder_for, make_plan, most_actors, replay_ceiling, use_modules_in
-from brickyard.training.run import Ending, Machine, Run, limit_met
+from brickyard.training.planning import Plan, make_plan, most_actors, replay_ceiling
+from brickyard.training.run import Ending, Machine, Run, Runner, limit_met
 from learner.hardware import choose_hardware
 
 
 def dry_run(settings: Settings, address: str | None, local: bool) -> str:
     """The resolved settings as TOML, after every check that needs no cluster."""
-    use_modules_in(Path.cwd())
     plan = make_plan(settings)
     if _cluster_address(address, local) is None:
         _fit_this_machine(plan, local)
@@ -38,7 +36,6 @@ def dry_run(settings: Settings, address: str | None, local: bool) -> str:
 
 
 def train(settings: Settings, folder: RunFolder, address: str | None, local: bool) -> None:
-    use_modules_in(Path.cwd())
     with Display() as display, ExitStack() as held:
 
         def claim() -> None:
@@ -58,7 +55,7 @@ def resume(folder: RunFolder, changes: dict[str, Any], address: str | None, loca
         elif reason := limit_met(settings, checkpoint.totals):
             display.say("end", f"nothing to do ({reason}); a higher --steps, --episodes or --minutes goes further")
             return
-        code_folder = code_folder_for(settings.env.id, record)
+        code_folder = code_folder_for(settings.env.id, record.code_folder)
         use_modules_in(code_folder)
         plan = make_plan(settings)
         if checkpoint:
@@ -80,35 +77,24 @@ def _drive(
     claim_folder: Callable[[], None],
 ) -> None:
     settings, address = plan.blueprint.settings, _cluster_address(address, local)
-    machine, ceiling = _fit_this_machine(plan, local) if address is None else (None, 0)
+    machine, ceiling = _fit_this_machine(plan, local) if address is None else (None, None)
     with ExitStack() as stack:
         if local:
-            where, train_with = "in one process", lambda run: LocalRunner(run).train()
+            assert ceiling
+            runner = Runner("in one process", ceiling, lambda run: LocalRunner(run).train())
         else:
-            from brickyard.cluster import connection  # Ray takes a second to import
-            from brickyard.cluster.placement import Placement
-            from brickyard.cluster.supervisor import Supervisor
+            from brickyard.cluster.runner import ray_runner  # Ray takes a second to import
 
             display.say("start", "starting Ray" if address is None else f"joining Ray at {address}")
-            if address is None:
-                gpus = torch.cuda.device_count()
-                cluster = stack.enter_context(connection.own_ray(usable_cpus(), gpus, settings.cluster.dashboard))
-            else:
-                cluster = stack.enter_context(connection.joined_ray(address, code_folder))
-                ceiling = replay_ceiling(plan, connection.largest_node_memory_bytes())
-            placement = Placement(cluster, settings, min(plan.blueprint.replay_bytes, ceiling), str(code_folder))
-            where = "through Ray" + (f" (dashboard: {cluster.dashboard_url})" if cluster.dashboard_url else "")
-            train_with = lambda run: Supervisor(run, cluster, placement).train()  # noqa: E731
+            runner = stack.enter_context(ray_runner(plan, address, code_folder, ceiling))
         claim_folder()
-        blueprint = replace(plan.blueprint, replay_bytes=ceiling)
+        blueprint = replace(plan.blueprint, replay_bytes=runner.replay_bytes)
         run = Run(folder, blueprint, checkpoint, display, lambda policy, seed: play(policy, settings.evaluation, seed))
         folder.write_record(Record(local, str(code_folder), plan.sticky_actions))
         stack.enter_context(_stopping_on_signals(run))  # after Ray has started, for it sets a handler of its own
-        run.start(where, None if local else machine)
-        if "runtime_resources" in folder.path.parts:
-            run.warn("the run's folder is inside the job's working folder, which Ray deletes; give an absolute --out")
+        run.start(runner.where, None if local else machine)
         try:
-            ending = train_with(run)
+            ending = runner.train(run)
         except KeyboardInterrupt:
             run.end(Ending("stopped", "interrupted twice, so nothing more was saved"))
             raise
@@ -137,7 +123,7 @@ def _fit_this_machine(plan: Plan, local: bool) -> tuple[Machine, int]:
 
 @contextmanager
 def _stopping_on_signals(run: Run) -> Iterator[None]:
-    """SIGINT and SIGTERM ask for a checkpoint and a stop. A second Ctrl-C does not wait for it."""
+    """SIGINT, SIGTERM and SIGHUP ask for a checkpoint and a stop. A second Ctrl-C does not wait for it."""
 
     def stop(number: int, _: FrameType | None) -> None:
         if number == signal.SIGINT and run.stop_reason == "got SIGINT":
@@ -146,7 +132,8 @@ def _stopping_on_signals(run: Run) -> Iterator[None]:
         if run.judge:
             run.judge.dismissed = True
 
-    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # as under `nohup`
+    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM, *hangup)}
     try:
         yield
     finally:

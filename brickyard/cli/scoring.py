@@ -10,10 +10,10 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from brickyard.core.errors import BadInput
 from brickyard.core.policy import Policy
+from brickyard.core.user_code import code_folder_for, use_modules_in
 from brickyard.reports.evaluation import Game, play, summarise
 from brickyard.training.config import validate
 from brickyard.training.folder import RunFolder
-from brickyard.training.planning import code_folder_for, use_modules_in
 
 
 def evaluate(path: Path, changes: dict[str, Any], trust: bool) -> dict[str, Any]:
@@ -25,7 +25,8 @@ def evaluate(path: Path, changes: dict[str, Any], trust: bool) -> dict[str, Any]
     if module := policy.card.env_id.rpartition(":")[0]:
         if not path.is_dir() and not trust:
             raise BadInput(f"{path} would import the Python module {module!r}; add --trust if you trust it")
-        use_modules_in(code_folder_for(policy.card.env_id, RunFolder(path).record()) if path.is_dir() else Path.cwd())
+        if path.is_dir():
+            use_modules_in(code_folder_for(policy.card.env_id, RunFolder(path).record().code_folder))
     games: list[Game] = []
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), "games, {task.fields[turns]:,} turns")

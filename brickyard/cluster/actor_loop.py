@@ -1,7 +1,6 @@
 """An actor's conversation with the replay shards, through Ray."""
 
 import time
-from contextlib import suppress
 from typing import Any
 
 import ray
@@ -9,11 +8,13 @@ import torch
 
 from actors.actor import Actor
 from brickyard.cluster.controls import ActorControl
+from brickyard.cluster.shard_line import NoAnswer, ShardLine
 from brickyard.core.blueprint import Blueprint
 from brickyard.core.messages import InsertReply, Weights
 from brickyard.core.reports import ActorReport
 
 MESSAGE_SECONDS = 0.1  # a call costs milliseconds, so chunks are sent in batches
+WEIGHTS_SECONDS = 0.2
 PATIENCE_SECONDS = 2.0
 MAX_BACKOFF = 5  # times the control's `poll_seconds`
 
@@ -30,6 +31,8 @@ class ActorLoop:
         self._carrying = False  # whether that call holds chunks
         self._play_until: float | None = None
         self._refusals = 0
+        self._incoming: Weights | None = None
+        self._line = ShardLine(blueprint.settings.cluster.silence_seconds)
 
     def run_for(self, control: ActorControl) -> ActorReport:
         if control.leave:
@@ -56,13 +59,10 @@ class ActorLoop:
     def _listen(self, control: ActorControl, seconds: float) -> None:
         assert self._call
         shard, call = self._call
-        try:
-            reply: InsertReply = ray.get(call, timeout=seconds)
-        except ray.exceptions.GetTimeoutError:
-            if shard in control.shards:
-                return
-            reply = InsertReply(pause=True, weights=None)
-        except ray.exceptions.RayActorError:  # the message is lost, with all else that the shard held
+        reply = self._line.answer(shard, call, seconds) if shard in control.shards else NoAnswer.EVER
+        if reply is NoAnswer.YET:
+            return
+        if reply is NoAnswer.EVER:  # the message is lost, with all else that the shard held
             reply = InsertReply(pause=True, weights=None)
         self._call = None
         if not reply.pause and reply.weights:
@@ -78,10 +78,17 @@ class ActorLoop:
             self._refusals = 0
             self._play_until = time.monotonic() + MESSAGE_SECONDS
 
-    def _load(self, weights: Weights) -> None:
-        # The weights die with their learner. The old ones will do until its successor speaks.
-        with suppress(ray.exceptions.ObjectLostError, ray.exceptions.GetTimeoutError):
-            self.actor.load_weights(weights.version, ray.get(weights.payload, timeout=PATIENCE_SECONDS))
+    def _load(self, offered: Weights) -> None:
+        """A slow download is seen through: dropping it for each newer version, the actor might never finish one."""
+        if self._incoming is None or self._incoming.version.incarnation < offered.version.incarnation:
+            self._incoming = offered
+        try:
+            self.actor.load_weights(self._incoming.version, ray.get(self._incoming.payload, timeout=WEIGHTS_SECONDS))
+        except ray.exceptions.GetTimeoutError:
+            return
+        except ray.exceptions.RayError:
+            pass  # they died with their learner; the old ones will do until its successor speaks
+        self._incoming = None
 
     def _hand_in(self, control: ActorControl) -> None:
         self.actor.flush()

@@ -4,12 +4,14 @@ import logging
 import os
 import secrets
 import socket
+import subprocess
 import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partialmethod
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -17,6 +19,7 @@ from unittest.mock import patch
 import ray
 
 from brickyard.core.errors import BadInput
+from brickyard.core.user_code import OUR_ROOT
 
 NAMESPACE = "brickyard"
 OUR_PACKAGES = ("actors", "brickyard", "learner", "replay_server")
@@ -50,7 +53,7 @@ def own_ray(cpus: int, gpus: int, dashboard: bool) -> Iterator[Cluster]:
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
         with _session():
-            with patch.dict(os.environ, private):
+            with patch.dict(os.environ, private), _children_in_groups_of_their_own():
                 context = _init(
                     "local",
                     {"env_vars": {**WORKER_ENVIRONMENT, "HOME": str(home)}},
@@ -87,8 +90,7 @@ def joined_ray(address: str, code_folder: Path | None) -> Iterator[Cluster]:
 
 def modules_to_ship(code_folder: Path) -> list[str]:
     """Our packages, and each module or package directly in `code_folder` that trying the environment imported."""
-    root = Path(__file__).resolve().parents[2]
-    paths = {root / package for package in OUR_PACKAGES}
+    paths = {OUR_ROOT / package for package in OUR_PACKAGES}
     for name, module in list(sys.modules.items()):
         if "." not in name and name not in OUR_PACKAGES and (spec := getattr(module, "__spec__", None)):
             places = spec.submodule_search_locations or [spec.origin or ""]
@@ -98,6 +100,14 @@ def modules_to_ship(code_folder: Path) -> list[str]:
 
 def largest_node_memory_bytes() -> int:
     return int(max(node["Resources"].get("memory", 0) for node in ray.nodes() if node["Alive"]))
+
+
+def _children_in_groups_of_their_own() -> AbstractContextManager[object]:
+    """`timeout`, `kill %1` and a closed terminal signal the driver's whole group, and Ray must outlive the last
+    checkpoint. On Linux the kernel still ends the daemons with the driver; elsewhere Ray needs the group for that."""
+    if sys.platform != "linux":
+        return nullcontext()
+    return patch.object(subprocess.Popen, "__init__", partialmethod(subprocess.Popen.__init__, process_group=0))
 
 
 def _token_variables(home: Path) -> dict[str, str]:
@@ -125,7 +135,7 @@ def _check_reachable(address: str) -> None:
 
 def _init(address: str, runtime_env: dict[str, Any] | None, **options: Any) -> Any:
     # Ray puts the driver's folder first on the workers' path, where a user's `learner.py` would hide our package.
-    with chdir(Path(__file__).resolve().parents[2]):
+    with chdir(OUR_ROOT):
         return ray.init(
             address,
             namespace=NAMESPACE,

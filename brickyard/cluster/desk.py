@@ -1,16 +1,17 @@
 """How `status`, `scale` and `stop` reach a run on a cluster when they cannot see its folder."""
 
-from contextlib import suppress
+import time
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from brickyard.core.errors import BadInput
-from brickyard.training.folder import Request, Status
+from brickyard.training.folder import Request, Status, without_driver
 
 SUFFIX = "/desk"
 PATIENCE_SECONDS = 30
+LINGER_SECONDS = 1.0
 
 
 class Desk:
@@ -55,6 +56,12 @@ class Clerk:
         self._call = self._desk.exchange.remote(status)
         return [Request(**request) for request in requests]
 
+    def close(self, status: Status) -> None:
+        """Leave the ending on the desk for long enough that a waiting `stop` reads it."""
+        if self._desk is not None:
+            self._desk.exchange.remote(status)
+            time.sleep(LINGER_SECONDS)
+
 
 class RemoteRun:
     """The client's side: a live run, found by its folder's name or by its full name on the cluster."""
@@ -66,19 +73,17 @@ class RemoteRun:
             problem = "several runs match" if found else "no such run is live"
             raise BadInput(f"{problem} on this cluster; it has: {', '.join(sorted(live)) or 'none'}")
         self._desk = ray.get_actor(found[0] + SUFFIX)
-        self._status: Status = {"state": "lost", "name": found[0], "workers": []}
+        self._status: Status = {"state": "running", "name": found[0], "workers": []}
 
     def status(self) -> Status:
-        with suppress(ray.exceptions.RayActorError):
+        try:
             self._status = ray.get(self._desk.status.remote(), timeout=PATIENCE_SECONDS)
+        except ray.exceptions.RayError:
+            self._status = without_driver(self._status)
         return self._status
 
     def is_live(self) -> bool:
-        try:
-            ray.get(self._desk.status.remote(), timeout=PATIENCE_SECONDS)
-        except ray.exceptions.RayActorError:
-            return False
-        return True
+        return self.status()["state"] == "running"
 
     def send(self, request: Request) -> None:
-        ray.get(self._desk.request.remote(vars(request)), timeout=PATIENCE_SECONDS)
+        self._desk.request.remote(vars(request))

@@ -3,17 +3,20 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 import ray
 
 from brickyard.cluster.controls import Shards
+from brickyard.cluster.pages import split
 from brickyard.cluster.placement import Placement
 from brickyard.cluster.worker import Process, Worker
 from brickyard.core.errors import BadInput, NonFinite, RunFailed
-from brickyard.training.checkpoints import Checkpoint, latest_checkpoint
+from brickyard.training.checkpoints import latest_checkpoint
 from brickyard.training.run import Run
 
+PAGES_IN_FLIGHT = 16
 PENDING_SECONDS = 4.0
 REMINDER_SECONDS = 60.0
 STARTUP_PATIENCE = 6  # times `cluster.silence_seconds`: importing torch on a crowded node is slow
@@ -108,36 +111,43 @@ class Fleet:
             return
         if process.startup is None:
             process.location, process.startup = answer, self._startup(worker, process)
-        if (following := next(process.startup, None)) is not None:
-            process.calls.append(following)
+        if not process.calls:
+            process.calls.extend(next(process.startup, ()))
+        if process.calls:
             return
         process.ready_at = now
         if worker.lost_at is not None and process.location:
             took, worker.lost_at = round(now - worker.lost_at, 1), None
-            message = f"{worker} is back, on {process.location.node}, after {took} s"
+            message = f"{worker} is back, on {process.location.node}, after {took} s{process.origin}"
             self._run.event("replaced", message, worker=str(worker), took_seconds=took)
 
-    def _startup(self, worker: Worker, process: Process) -> Iterator[Any]:
-        blueprint, handle = self._run.blueprint, process.handle
-        if worker.role == "learner":
-            state = checkpoint.learner_state() if (checkpoint := self._checkpoint_for(worker)) else None
-            spare_cpus = self._placement.spare_cpus(blueprint.settings.actors.count)
-            yield handle.start.remote(blueprint, process.incarnation, state, spare_cpus)
+    def _startup(self, worker: Worker, process: Process) -> Iterator[list[Any]]:
+        run, handle = self._run, process.handle
+        if worker.role == "actor":
+            yield [handle.start.remote(run.blueprint, process.incarnation)]
             return
-        yield handle.start.remote(blueprint, process.incarnation)
-        if worker.role == "replay" and (checkpoint := self._checkpoint_for(worker)):
-            for page in checkpoint.replay_pages(worker.index, len(self.shards)):
-                yield handle.restore.remote(page)
-
-    def _checkpoint_for(self, worker: Worker) -> Checkpoint | None:
-        run = self._run
-        return latest_checkpoint(run.folder.checkpoints, run.warn) if worker.restarts else run.resumed_from
+        checkpoint = latest_checkpoint(run.folder.checkpoints, run.warn) if worker.restarts else run.resumed_from
+        process.origin = (
+            f", from checkpoint {checkpoint.path.name}" if checkpoint else ", from nothing: no checkpoint yet"
+        )
+        if worker.role == "learner":
+            state = checkpoint.learner_state() if checkpoint else None
+            blueprint, spare_cpus = self._placement.equip_learner(run.blueprint)
+            yield [handle.start.remote(blueprint, process.incarnation, state, spare_cpus)]
+            return
+        yield [handle.start.remote(run.blueprint, process.incarnation)]
+        saved = checkpoint.replay_pages(worker.index, len(self.shards)) if checkpoint else iter(())
+        while calls := [handle.restore.remote(*split(page)) for page in islice(saved, PAGES_IN_FLIGHT)]:
+            yield calls
 
     def _lose(self, worker: Worker, cause: str, traceback: str | None) -> None:
         assert worker.process
         ray.kill(worker.process.handle)
         self._run.event("fault", f"{worker} {cause}", worker=str(worker), traceback=traceback)
-        worker.lose(time.monotonic(), traceback or cause, traceback is not None, self._run.settings.cluster.max_errors)
+        # A learner's work dies with it, unless a checkpoint was written.
+        work_kept = worker is not self.learner or self._run.checkpointed_at > (worker.process.ready_at or 0)
+        max_errors = self._run.settings.cluster.max_errors
+        worker.lose(time.monotonic(), traceback or cause, traceback is not None, max_errors, work_kept)
         self._run.totals.restarts += 1
 
     def _survey(self, now: float) -> None:
@@ -145,11 +155,14 @@ class Fleet:
         pending = [w for w in self.workers if w.process and not w.placed and now - w.process.heard_at > PENDING_SECONDS]
         placement, complaint = self._placement, ""
         if self.learner in pending:
-            nodes = placement.can_host("learner")
-            if (lacking := placement.lacking("learner")) or not nodes:
-                complaint = f"the learner waits for a node with {placement.wants('learner')}"
+            nodes, lacking = placement.can_host("learner"), placement.lacking("learner")
+            assert self.learner.process
+            # What is free may be on nodes that do not suit it, which only the long wait shows.
+            overdue = bool(placement.wants("learner")) and now - self.learner.process.heard_at > 4 * PENDING_SECONDS
+            if lacking or overdue or not nodes:
+                complaint = f"the learner waits for a node with {placement.wants('learner')} free"
             in_the_way = [w for w in self.actors if (p := w.placed) and p.location and p.location.node_id in nodes]
-            if in_the_way and self._learner_is_stuck(now, lacking):
+            if in_the_way and (lacking == ["CPU"] or (overdue and not lacking)):
                 self._run.warn(f"{in_the_way[-1]} gives its CPU to the learner")
                 self.dismiss(in_the_way[-1])
         elif (waiting := sum(worker.role == "actor" for worker in pending)) and placement.lacking("actor"):
@@ -157,15 +170,10 @@ class Fleet:
         if not complaint:
             self._run.about["unplaced"] = None
             return
-        self._run.about["unplaced"] = message = f"{complaint}; the cluster is full: {placement.inventory()}"
+        self._run.about["unplaced"] = message = f"{complaint}; the cluster has {placement.inventory()}"
         if complaint != self._complaint[0] or now - self._complaint[1] > REMINDER_SECONDS:
             self._complaint = complaint, now
             self._run.warn(message)
-
-    def _learner_is_stuck(self, now: float, lacking: list[str]) -> bool:
-        """Either no CPU is free, or it has waited so long that the free ones must be on nodes that do not suit it."""
-        assert self.learner.process
-        return lacking == ["CPU"] or (not lacking and now - self.learner.process.heard_at > 4 * PENDING_SECONDS)
 
 
 def _gist(error: Exception) -> str:

@@ -4,21 +4,21 @@ They import their roles only in `start`: a worker then says where it landed at o
 """
 
 import os
-import sys
 import time
-from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import ray
 
+from brickyard.cluster.pages import split
 from brickyard.core.blueprint import Blueprint
-from brickyard.core.messages import InsertReply, NotYet, Sample, SampleRequest, Version, Weights
+from brickyard.core.messages import InsertReply, NotYet, Sample, SampleRequest, Version
 from brickyard.core.reports import ActorReport, LearnerReport, ReplayReport, Times
+from brickyard.core.user_code import use_modules_in
 
 if TYPE_CHECKING:
     from brickyard.cluster.controls import ActorControl, LearnerControl
-    from replay_server.server import Page
 
 LOG_SECONDS = 10.0
 
@@ -36,9 +36,8 @@ class Host:
         self._title = title
         self._logged_at = time.monotonic()
         if code_folder:
-            sys.path[:] = [*filter(None, sys.path), code_folder]
-            with suppress(OSError):
-                os.chdir(code_folder)
+            os.chdir(code_folder)
+        use_modules_in(Path.cwd())
 
     def __repr__(self) -> str:
         return self._title
@@ -80,11 +79,12 @@ class ReplayServer(Host):
     def sample(self, request: SampleRequest) -> Sample | NotYet:
         return self.server.sample(request)
 
-    def page(self, keys: range | None) -> "Page":
-        return self.server.page(keys)
+    def page(self, keys: range | None) -> list[range | bytes]:
+        message, rest = self.server.page(keys)
+        return [rest, *split(message)]
 
-    def restore(self, message: bytes) -> None:
-        self.server.restore(message)
+    def restore(self, *pieces: bytes) -> None:
+        self.server.restore(b"".join(pieces))
 
     def report(self) -> ReplayReport:
         report = self.server.report()
@@ -98,11 +98,11 @@ class Learner(Host):
 
         self.loop = LearnerLoop(blueprint, incarnation, state, spare_cpus)
 
-    def run_for(self, control: "LearnerControl") -> tuple[LearnerReport, Weights]:
-        report, weights = self.loop.run_for(control)
+    def run_for(self, control: "LearnerControl") -> tuple[LearnerReport, Version]:
+        report = self.loop.run_for(control)
         loss = f", loss {report.loss_sum / report.updates:.3g}" if report.updates else ""
         self._log(report.times, f"update {self.loop.learner.version.update:,} on {report.hardware}{loss}")
-        return report, weights
+        return report, self.loop.published.version
 
     def weights(self) -> bytes:
         return self.loop.learner.weights()

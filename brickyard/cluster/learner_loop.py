@@ -7,6 +7,7 @@ import ray
 import torch
 
 from brickyard.cluster.controls import LearnerControl, Shards
+from brickyard.cluster.shard_line import NoAnswer, ShardLine
 from brickyard.core.blueprint import Blueprint
 from brickyard.core.messages import NotYet, SampleRequest, Weights
 from brickyard.core.reports import LearnerReport
@@ -31,11 +32,12 @@ class LearnerLoop:
             self.learner.restore(state)
         self._publish()
         self._feed = Feed()
+        self._line = ShardLine(blueprint.settings.cluster.silence_seconds)
         self._shards: Shards = {}
         self._calls: dict[int, Any] = {}
         self._prefetcher = Prefetcher(self._fetch)
 
-    def run_for(self, control: LearnerControl) -> tuple[LearnerReport, Weights]:
+    def run_for(self, control: LearnerControl) -> LearnerReport:
         self._shards = control.shards
         learner, publish_seconds = self.learner, self._blueprint.settings.learner.publish_seconds
         deadline = time.monotonic() + control.seconds
@@ -48,7 +50,7 @@ class LearnerLoop:
                     self._publish()
             if (delivery := self._prefetcher.get(WAIT_SECONDS)) is not None:
                 learner.accept(delivery)
-        return learner.report(), self.published
+        return learner.report()
 
     def _publish(self) -> None:
         """One copy in the object store, which crosses the network once for each node. Its reference does the rounds."""
@@ -64,13 +66,9 @@ class LearnerLoop:
                 request = SampleRequest(feed.priorities_for(shard, shards), self.published, self.learner.version)
                 self._calls[shard] = handle.sample.remote(request)
         for shard, call in list(self._calls.items()):
-            try:
-                feed.receive(shard, ray.get(call, timeout=WAIT_SECONDS))
-            except ray.exceptions.GetTimeoutError:
-                continue
-            except ray.exceptions.RayActorError:
-                feed.receive(shard, NotYet(worth_waiting=False))
-            del self._calls[shard]
+            if (reply := self._line.answer(shard, call, WAIT_SECONDS)) is not NoAnswer.YET:
+                feed.receive(shard, NotYet(worth_waiting=False) if reply is NoAnswer.EVER else reply)
+                del self._calls[shard]
         if samples := feed.take(shards):
             return Delivery(samples, self._blueprint, self.learner.hardware.device, self._random)
         time.sleep(RETRY_SECONDS)

@@ -1,5 +1,6 @@
 """Where each role runs, and what it reserves there."""
 
+from dataclasses import replace
 from typing import Any
 
 import ray
@@ -8,6 +9,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from brickyard.cluster import hosts
 from brickyard.cluster.connection import Cluster
 from brickyard.cluster.worker import Worker
+from brickyard.core.blueprint import Blueprint
 from brickyard.core.errors import BadInput
 from brickyard.core.settings import Settings
 
@@ -15,19 +17,21 @@ HOSTS = {"learner": hosts.Learner, "replay": hosts.ReplayServer, "actor": hosts.
 
 
 class Placement:
-    def __init__(self, cluster: Cluster, settings: Settings, replay_estimate_bytes: int, code_folder: str) -> None:
+    def __init__(self, cluster: Cluster, settings: Settings, replay_memory_bytes: int, code_folder: str) -> None:
         """Raises BadInput if the cluster lacks a GPU that was asked for."""
         self._own_cpus = cluster.own_cpus
         self._code_folder = code_folder if cluster.own_cpus else None
         self._classes = {role: ray.remote(host) for role, host in HOSTS.items()}
         device = settings.learner.device
         if device == "cuda" and not ray.cluster_resources().get("GPU"):
-            raise BadInput(f"the device is cuda, but the cluster has no GPU: {self.inventory()}; use --device cpu")
+            raise BadInput(
+                f"the device is cuda, but the cluster has no GPU: it has {self.inventory()}; use --device cpu"
+            )
         gpus = int(device == "cuda" or (device == "auto" and ray.available_resources().get("GPU", 0) >= 1))
         # A shard reserves no CPU: a fraction would leave the rest of one unusable by any actor. The learner reserves
         # the replay's memory, since the shards follow it.
         self.needs: dict[str, dict[str, float]] = {
-            "learner": {"CPU": settings.learner.threads or 1, "GPU": gpus, "memory": replay_estimate_bytes},
+            "learner": {"CPU": settings.learner.threads or 1, "GPU": gpus, "memory": replay_memory_bytes},
             "replay": {},
             "actor": {"CPU": 1},
         }
@@ -50,20 +54,25 @@ class Placement:
         )
         return options.remote(str(worker), self._code_folder)
 
-    def spare_cpus(self, actors: int) -> int:
-        """What the learner may use without having reserved it."""
-        return self._own_cpus - actors if self._own_cpus else 1
+    def equip_learner(self, blueprint: Blueprint) -> tuple[Blueprint, int]:
+        """The learner's blueprint, which keeps it off a GPU that is another run's, and the CPUs that it may use."""
+        settings = blueprint.settings
+        if not self.needs["learner"]["GPU"]:
+            settings = replace(settings, learner=replace(settings.learner, device="cpu"))
+        return replace(blueprint, settings=settings), self._own_cpus - settings.actors.count if self._own_cpus else 1
 
     def lacking(self, role: str) -> list[str]:
         """The resources of which the whole cluster has too little free for one more of this role."""
         free = ray.available_resources()
         return [name for name, amount in self.needs[role].items() if free.get(name, 0) < amount]
 
-    def can_host(self, role: str) -> set[str]:
-        """The ids of the nodes that would suit this role if they were empty."""
+    def can_host(self, role: str) -> dict[str, int]:
+        """The nodes that would suit this role if they were empty: their memory in bytes, by id."""
         needs = self.needs[role].items()
-        nodes = (node for node in ray.nodes() if node["Alive"])
-        return {node["NodeID"] for node in nodes if all(node["Resources"].get(name, 0) >= n for name, n in needs)}
+        nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+        return {
+            key: int(has["memory"]) for key, has in nodes.items() if all(has.get(name, 0) >= n for name, n in needs)
+        }
 
     def wants(self, role: str) -> str:
         needs = self.needs[role].items()
@@ -73,4 +82,4 @@ class Placement:
     def inventory() -> str:
         total, free = ray.cluster_resources(), ray.available_resources()
         counts = (f"{total.get(name, 0):g} {name} ({free.get(name, 0):g} free)" for name in ("CPU", "GPU"))
-        return f"it has {' and '.join(counts)} on {sum(node['Alive'] for node in ray.nodes())} node(s)"
+        return f"{' and '.join(counts)} on {sum(node['Alive'] for node in ray.nodes())} node(s)"

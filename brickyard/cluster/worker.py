@@ -13,7 +13,7 @@ from brickyard.training.folder import Status
 Role = Literal["learner", "replay", "actor"]
 ERROR_MEMORY_SECONDS = 600.0
 SHORT_LIFE_SECONDS = 15.0
-MAX_SHORT_LIVES = 10
+MAX_WASTED_LIVES = 10
 LONGEST_BACKOFF_SECONDS = 8.0
 
 
@@ -26,7 +26,8 @@ class Process:
     calls: deque[Any]  # unanswered, oldest first
     heard_at: float = field(default_factory=time.monotonic)
     location: Location | None = None
-    startup: Iterator[Any] | None = None  # the calls that make it ready, each made when the last is answered
+    startup: Iterator[list[Any]] | None = None  # the calls that make it ready; each list waits for the one before
+    origin: str = ""  # where its state came from
     ready_at: float | None = None
     steps: int = 0
     farewell: Any = None  # the call with which a leaving actor hands in what it holds
@@ -42,7 +43,7 @@ class Worker:
     lost_at: float | None = None  # until its replacement is ready
     not_before: float = 0.0
     _error_times: list[float] = field(default_factory=list)
-    _short_lives: int = 0
+    _wasted_lives: int = 0
 
     def __str__(self) -> str:
         return self.role if self.role == "learner" else f"{self.role}-{self.index}"
@@ -55,24 +56,25 @@ class Worker:
     def ready(self) -> Process | None:
         return self.process if self.process and self.process.ready_at is not None else None
 
-    def lose(self, now: float, cause: str, raised: bool, max_errors: int) -> None:
+    def lose(self, now: float, cause: str, raised: bool, max_errors: int, work_kept: bool) -> None:
         """Count a failure and set the back-off, or give up.
 
-        An exception is a bug until shown otherwise, so few are forgiven. A death is usually the machine's doing,
-        so any number are, unless the worker keeps dying as soon as it starts.
+        An exception is a bug until shown otherwise, so few are forgiven. A death or a silence is usually the machine's
+        doing, so any number are, as long as the worker gets something done in between.
         """
         assert self.process
-        ready_at, self.process = self.process.ready_at, None
+        process, self.process = self.process, None
         self.lost_at = self.lost_at or now
-        self._short_lives = self._short_lives + 1 if ready_at is None or now - ready_at < SHORT_LIFE_SECONDS else 0
+        lasted = process.ready_at is not None and process.heard_at - process.ready_at >= SHORT_LIFE_SECONDS
+        self._wasted_lives = 0 if lasted and work_kept else self._wasted_lives + 1
         if raised:
             self._error_times = [then for then in self._error_times if now - then < ERROR_MEMORY_SECONDS] + [now]
             if len(self._error_times) > max_errors:
                 raise RunFailed(f"{self} raised more than cluster.max_errors ({max_errors}) times. The last:\n{cause}")
-        elif self._short_lives >= MAX_SHORT_LIVES:
-            raise RunFailed(f"{self} was lost {MAX_SHORT_LIVES} times in a row soon after starting. The last: {cause}")
+        elif self._wasted_lives >= MAX_WASTED_LIVES:
+            raise RunFailed(f"{self} was lost {MAX_WASTED_LIVES} times in a row with no progress. At last it {cause}")
         self.restarts += 1
-        self.not_before = now + min(0.25 * (2**self._short_lives - 1), LONGEST_BACKOFF_SECONDS)
+        self.not_before = now + min(0.25 * (2**self._wasted_lives - 1), LONGEST_BACKOFF_SECONDS)
 
     def describe(self) -> Status:
         assert self.process and self.process.location

@@ -89,6 +89,7 @@ class RunFolder:
                 time.sleep(0.05)
             else:
                 raise BadInput(f"another driver is running {self.path}; `stop` it first")
+            self._lock.touch()
             self.take_requests()  # they were meant for a driver that is gone
             with self._listed():
                 yield
@@ -108,13 +109,17 @@ class RunFolder:
 
     def status(self) -> Status:
         live = self.is_live()  # asked first: a driver writes its last status before it lets go
-        try:
-            status = json.loads(self._status.read_bytes())
-        except (FileNotFoundError, json.JSONDecodeError):  # not written yet, or lost in a power cut
-            status = {"state": "running", "name": self.path.name, "folder": str(self.path), "workers": []}
-        if status["state"] == "running" and not live:
-            status |= {"state": "lost", "reason": "its driver died", "workers": [], "dashboard_url": None}
-        return status
+        status = {
+            "state": "running",
+            "reason": "starting",
+            "name": self.path.name,
+            "dashboard_url": None,
+            "workers": [],
+        }
+        with suppress(FileNotFoundError, json.JSONDecodeError):  # not written yet, or lost in a power cut
+            if not live or self._status.stat().st_mtime_ns >= self._lock.stat().st_mtime_ns:  # else an earlier driver's
+                status = json.loads(self._status.read_bytes())
+        return status if live else without_driver(status)
 
     def send(self, request: Request) -> None:
         if not self.is_live():
@@ -141,6 +146,12 @@ class RunFolder:
         finally:
             with suppress(OSError):
                 entry.unlink()
+
+
+def without_driver(status: Status) -> Status:
+    """What a run's last status means once its driver is gone."""
+    lost = {"state": "lost", "reason": "its driver died", "workers": [], "dashboard_url": None}
+    return status | lost if status["state"] == "running" else status
 
 
 def the_live_run() -> RunFolder:

@@ -28,9 +28,10 @@ class Judge:
     """Training scores only suggest an evaluation. Its mean must clear the target by three standard errors,
     because the best of many tries is otherwise a lucky one."""
 
-    def __init__(self, target: float, play: Play) -> None:
+    def __init__(self, target: float, play: Play, warn: Callable[[str], None]) -> None:
         self._target = target
         self._play = play
+        self._warn = warn
         self._not_before_steps = 0
         self.dismissed = False  # set from any thread to cut an evaluation short
 
@@ -41,12 +42,17 @@ class Judge:
     def confirm(self, policy: Policy) -> float | None:
         """The evaluation's mean, if it passes."""
         games: list[Game] = []
-        for ended in self._play(policy, policy.card.steps):
-            if self.dismissed:
-                return None
-            games += ended
-            if ended and len(games) >= GAMES_TO_GIVE_UP and fmean(game.score for game in games) < self._target:
-                break
+        try:
+            for ended in self._play(policy, policy.card.steps):
+                if self.dismissed:
+                    return None
+                games += ended
+                if ended and len(games) >= GAMES_TO_GIVE_UP and fmean(game.score for game in games) < self._target:
+                    break
+        except Exception as error:  # the environment's; if it is no fluke, the actors will meet it and end the run
+            self._warn(f"an evaluation for stop_at_score failed: {type(error).__name__}: {error}")
+            self._not_before_steps = policy.card.steps * 11 // 10
+            return None
         self._not_before_steps = policy.card.steps + sum(game.length for game in games) // 10
         scores = [game.score for game in games]
         margin = STANDARD_ERRORS * stdev(scores) / math.sqrt(len(scores)) if len(scores) > 1 else 0

@@ -60,7 +60,7 @@ class LocalRunner:
                     try:
                         self._checkpoint()
                     except OSError as error:
-                        run.warn(f"a checkpoint failed, and the one before it stands: {error}")
+                        run.checkpoint_failed(error)
         finally:
             self._rescale(0)
         self._report()

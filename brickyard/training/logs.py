@@ -1,5 +1,6 @@
 """The files of a run that only grow: metrics, episodes and events."""
 
+import errno
 import json
 import os
 from collections.abc import Iterable, Mapping
@@ -41,8 +42,11 @@ class Logs:
 
     def _append(self, name: str, text: str) -> None:
         if text:
-            with (self._folder / name).open("a", encoding="utf-8") as file:
-                file.write(text)
+            with (self._folder / name).open("ab", buffering=0) as file:
+                size, data = file.tell(), text.encode()
+                if file.write(data) != len(data):
+                    file.truncate(size)  # half a line would spoil the next one too
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), file.name)
 
     def _roll_back(self, name: str, size: int) -> None:
         with (self._folder / name).open("a+b") as file:

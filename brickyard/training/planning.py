@@ -1,10 +1,8 @@
 """Trying the environment out, and checking that a run fits, before anything is started or written."""
 
-import sys
 import time
 from contextlib import closing
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -14,7 +12,6 @@ from brickyard.core.blueprint import Blueprint
 from brickyard.core.errors import BadInput
 from brickyard.core.messages import Chunk
 from brickyard.core.settings import Settings
-from brickyard.training.folder import Record
 from replay_server.table import CHUNK_OVERHEAD_BYTES, INDEX_BYTES_PER_STEP
 
 PROBE_STEPS = 256
@@ -27,19 +24,6 @@ ACTOR_PROCESS_BYTES = 250_000_000
 class Plan:
     blueprint: Blueprint  # its `replay_bytes` is the estimate for a full replay
     sticky_actions: float | None  # None unless the environment is an Atari game
-
-
-def use_modules_in(folder: Path) -> None:
-    """Let `module:Id` find the user's code. The folder goes last, so that a `learner.py` there cannot hide ours."""
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
-
-
-def code_folder_for(env_id: str, record: Record) -> Path:
-    """The current folder if the environment's module is there or the run's own is gone; else the run's own."""
-    module = env_id.rpartition(":")[0].partition(".")[0]
-    here = module and (Path(f"{module}.py").is_file() or Path(module).is_dir())
-    return Path.cwd() if here or not Path(record.code_folder).is_dir() else Path(record.code_folder)
 
 
 def make_plan(settings: Settings) -> Plan:

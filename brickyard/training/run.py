@@ -1,9 +1,10 @@
 """A run as its driver sees it, whichever runner moves the roles: progress, limits, requests and files."""
 
 import copy
+import math
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -23,6 +24,7 @@ from brickyard.training.tally import Tally, Totals
 
 STATUS_SECONDS = 0.5
 POLICY_SECONDS = 30.0
+FIRST_CHECKPOINT_SECONDS = 60.0
 EventKind = Literal["start", "end", "learner", "scale", "fault", "replaced", "checkpoint", "warning"]
 SaveCheckpoint = Callable[[bytes, Sequence[Iterable[bytes]]], None]
 
@@ -42,6 +44,14 @@ class Machine(NamedTuple):
 
     cpus: int
     most_actors: int
+
+
+class Runner(NamedTuple):
+    """A way to move a run's roles, checked and ready."""
+
+    where: str
+    replay_bytes: int  # the ceiling there
+    train: Callable[["Run"], Ending]
 
 
 def limit_met(settings: Settings, totals: Totals) -> str | None:
@@ -64,21 +74,22 @@ class Run:
         self.totals = copy.deepcopy(checkpoint.totals) if checkpoint else Totals()
         self.totals.solved_score = None
         target = blueprint.settings.stop_at_score
-        self.judge = None if target is None else Judge(target, play)
+        self.judge = None if target is None else Judge(target, play, self.warn)
         self.machine: Machine | None = None
         self.stop_reason: str | None = None
         self.about: Status = {"dashboard_url": None, "address": None, "hardware": None, "unplaced": None}
-        self.status: Status = {}
+        self.relay: Callable[[Status], None] = lambda status: None  # a runner's own outlet for each status
+        self.checkpointed_at = 0.0
         self._tally = Tally(self.totals)
         self._logs = Logs(folder.path, checkpoint.log_sizes if checkpoint else {})
         self._watcher = watcher
         self._means = self._tally.close_window()
         self._workers: list[Status] = []
-        self._warned_of_ceiling = False
+        self._warnings: set[str] = set()
         self._clock_origin: float | None = None  # set by the first step, so that start-up is not training time
         now = time.monotonic()
-        self._metrics_at = self._checkpoint_at = now
-        self._status_at = self._policy_at = -float("inf")
+        self._metrics_at, self._checkpoint_due_at = now, math.inf
+        self._status_at = self._policy_at = -math.inf
         self._write_config()
 
     @property
@@ -107,14 +118,17 @@ class Run:
     def hear_actor(self, index: int, report: ActorReport) -> None:
         if self._clock_origin is None and report.steps:
             self._clock_origin = time.monotonic() - self.totals.seconds - report.times["busy"]
-        self._logs.episodes(report.episodes, index, self.totals.steps, self.totals.seconds)
+            self._checkpoint_due_at = time.monotonic() + min(
+                FIRST_CHECKPOINT_SECONDS, self.settings.checkpoint.every_seconds
+            )
+        with self._surviving_the_disk():
+            self._logs.episodes(report.episodes, index, self.totals.steps, self.totals.seconds)
         self._tally.add_actor(report)
 
     def hear_replay(self, index: int, report: ReplayReport) -> None:
         self._tally.add_replay(index, report)
-        if report.at_byte_ceiling and not self._warned_of_ceiling:
-            self._warned_of_ceiling = True
-            self.warn(
+        if report.at_byte_ceiling:
+            self._warn_once(
                 f"the replay met its ceiling of {self.blueprint.replay_bytes:,} bytes (replay.max_bytes), "
                 "and evicts steps before replay.capacity is reached"
             )
@@ -133,29 +147,29 @@ class Run:
         before = self.settings.actors
         settings = replace(self.settings, actors=replace(before, count=request.actors))
         self.blueprint = replace(self.blueprint, settings=settings)
-        self._write_config()
+        with self._surviving_the_disk():
+            self._write_config()
         self.event("scale", f"scaling from {before.count} to {request.actors} actors", actors=request.actors)
         self._warn_if_crowded()
 
-    def tick(self, workers: Callable[[], list[Status]]) -> bool:
-        """Keep time, take requests and write what is due. Returns whether there is a new status."""
+    def tick(self, workers: Callable[[], list[Status]]) -> None:
+        """Keep time, take requests and write what is due."""
         now = time.monotonic()
         if self._clock_origin is not None:
             self.totals.seconds = now - self._clock_origin
         if now - self._status_at < STATUS_SECONDS:
-            return False
+            return
         self._status_at = now
         for request in self.folder.take_requests():
             self.obey(request)
         self._workers = workers()
         if self._clock_origin is None:
-            self._metrics_at = self._checkpoint_at = now
+            self._metrics_at = now
         elif now - self._metrics_at >= self.settings.metrics.every_seconds:
             self._metrics_at = now
             self._means = self._tally.close_window()
-            self._logs.metrics(self._metrics())
+            self._log_metrics()
         self._publish("running", None)
-        return True
 
     def ending(self) -> Ending | None:
         if reason := limit_met(self.settings, self.totals):
@@ -168,22 +182,26 @@ class Run:
 
     @property
     def checkpoint_due(self) -> bool:
-        return time.monotonic() - self._checkpoint_at >= self.settings.checkpoint.every_seconds
+        return time.monotonic() >= self._checkpoint_due_at
 
     def begin_checkpoint(self) -> SaveCheckpoint:
         """Note where the run stands now. What is returned writes the checkpoint, and may run on another thread."""
         blueprint, totals, sizes = self.blueprint, copy.deepcopy(self.totals), self._logs.sizes()
-        start = self._checkpoint_at = time.monotonic()
+        start, period = time.monotonic(), self.settings.checkpoint.every_seconds
 
         def save(learner_state: bytes, shards: Sequence[Iterable[bytes]]) -> None:
             try:
                 path = write_checkpoint(self.folder.checkpoints, blueprint, totals, sizes, learner_state, shards)
             finally:
-                self._checkpoint_at = time.monotonic()
-            took = round(self._checkpoint_at - start, 2)
+                self._checkpoint_due_at = time.monotonic() + period
+            self.checkpointed_at = time.monotonic()
+            took = round(self.checkpointed_at - start, 2)
             self.event("checkpoint", f"checkpoint {path.name} at {totals.steps:,} steps", took_seconds=took)
 
         return save
+
+    def checkpoint_failed(self, why: object) -> None:
+        self.warn(f"a checkpoint failed, and the one before it stands: {why}")
 
     @property
     def policy_due(self) -> bool:
@@ -197,21 +215,38 @@ class Run:
         return Policy(card, safetensors.torch.load(weights))
 
     def save_policy(self, policy: Policy) -> None:
-        policy.save(self.folder.path / POLICY_FILE)
+        with self._surviving_the_disk():
+            policy.save(self.folder.path / POLICY_FILE)
         self._policy_at = time.monotonic()
 
     def close_metrics(self) -> None:
         """Write the last line. Its means stay those of the last full window: winding down is no measure of a run."""
         ending_means = self._tally.close_window()
         self._means = {key: ending_means[key] if mean is None else mean for key, mean in self._means.items()}
-        self._logs.metrics(self._metrics())
+        self._log_metrics()
 
     def end(self, ending: Ending) -> None:
         self.event("end", f"{ending.state}: {ending.reason}")
         self._workers = []
         self.about |= {"dashboard_url": None, "unplaced": None}
-        with suppress(OSError):  # on a full disk the run shows as lost
-            self._publish(*ending)
+        self._publish(*ending)
+
+    @contextmanager
+    def _surviving_the_disk(self) -> Iterator[None]:
+        """Days of training are worth more than a line of metrics. Only the last checkpoint has to be written."""
+        try:
+            yield
+        except OSError as error:
+            self._warn_once(f"cannot write to the run's folder ({error.strerror}); training goes on")
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            self.warn(message)
+
+    def _log_metrics(self) -> None:
+        with self._surviving_the_disk():
+            self._logs.metrics(self._metrics())
 
     def _metrics(self) -> Status:
         actors = sum(worker["role"] == "actor" for worker in self._workers)
@@ -219,7 +254,7 @@ class Run:
 
     def _publish(self, state: str, reason: str | None) -> None:
         settings = self.settings
-        self.status = {
+        status = {
             "state": state,
             "reason": reason,
             "name": self.folder.path.name,
@@ -233,8 +268,10 @@ class Run:
             "limits": {unit: getattr(settings, unit) for unit in ("steps", "episodes", "minutes", "stop_at_score")},
             "workers": self._workers,
         }
-        self._watcher.show(self.status)
-        self.folder.write_status(self.status)
+        self._watcher.show(status)
+        with self._surviving_the_disk():
+            self.folder.write_status(status)
+        self.relay(status)
 
     def _write_config(self) -> None:
         write_atomically(self.folder.config, to_toml(self.settings).encode())

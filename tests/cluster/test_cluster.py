@@ -12,12 +12,13 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import ray
 import safetensors.torch
 import torch
 
-from benchmarks.harness import LAUNCH, Driver, assignments, brickyard, role
+from benchmarks.harness import LAUNCH, Driver, assignments, brickyard, role, survivors
 from brickyard.core.networks import serialise
 from brickyard.training.checkpoints import latest_checkpoint
 from brickyard.training.folder import RunFolder
@@ -109,10 +110,13 @@ def test_killed_and_hung_workers_are_replaced_from_the_checkpoint(launch, users_
             assert role(after, "learner")[0]["weights_version"][1] > 300
             assert role(after, "replay")[0]["size"] > 4000
             driver.until_learning(actors=1)
+        os.kill(hung := role(driver.status(), "learner")[0]["pid"], signal.SIGSTOP)  # in the way of the last checkpoint
+        frozen = psutil.Process(hung)
         driver.process.terminate()
         end = driver.finish()
+    assert survivors([frozen], seconds=30) == []
     assert (end["state"], end["reason"]) == ("stopped", "got SIGTERM")
-    assert end["restarts"] == len(driver.events("fault")) == len(driver.events("replaced")) >= 4
+    assert end["restarts"] == len(driver.events("fault")) == len(driver.events("replaced")) >= 5
     assert any("replay-0 was silent" in event["message"] for event in driver.events("fault"))
     assert driver.events("checkpoint")[-1]["steps"] == end["steps"]
     for key in ("steps", "updates", "seconds"):

@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import signal
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -69,3 +70,14 @@ def test_more_actors_than_allotted_cpus_work_and_a_killed_driver_takes_ray_with_
         assert Path(psutil.Process(role(status, "actor")[0]["pid"]).cwd()) == users_folder
     assert survivors(family, seconds=60) == []
     assert driver.status()["state"] == "lost"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere Ray must share the group")
+def test_sigterm_to_the_whole_process_group_still_checkpoints(tmp_path):
+    changes = assignments(QUICK | {"cluster.dashboard": False})
+    with Driver.train(tmp_path / "run", "cartpole", "--actors", 1, "--minutes", 5, *changes) as driver:
+        driver.until_learning(actors=1)
+        os.killpg(driver.process.pid, signal.SIGTERM)  # as `timeout` does
+        end = driver.finish()
+    assert (end["state"], end["restarts"]) == ("stopped", 0)
+    assert driver.events("checkpoint")[-1]["steps"] == end["steps"]

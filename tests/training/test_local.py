@@ -67,7 +67,7 @@ def test_the_byte_ceiling_evicts_with_a_warning(train):
     last = read_lines(folder / "metrics.jsonl")[-1]
     assert last["replay_bytes"] <= 140_000
     assert 100 < last["replay_size"] < 1000
-    assert train.result.out.count("ceiling") == 1
+    assert train.result.out.count("met its ceiling") == 1
 
 
 @pytest.mark.parametrize("env", ["toy_envs:NoPrize-v0", "toy_envs:NoiseImage-v0"])

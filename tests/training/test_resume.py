@@ -129,16 +129,29 @@ def test_a_second_driver_is_refused(train, cli):
         assert "another driver" in cli("resume", folder, "--steps", 40, expect=2).err
 
 
-@pytest.mark.parametrize("name", ["format-1-cartpole", "format-1-breakout"])
-def test_what_a_release_stored_still_opens(cli, tmp_path, name):
-    folder = shutil.copytree(STORED / name, tmp_path / name)
-    expected = json.loads((STORED / f"{name}.json").read_text())
-    policy = brickyard.load_policy(folder)
+def test_a_run_outlives_a_disk_that_refuses_its_status(train, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(RunFolder, "write_status", refuse)
+    assert last_line(train("--steps", 400))["steps"] == 400
+    assert train.result.out.count("No space left") == 1
+
+
+@pytest.mark.parametrize("name", ["format-1-run", "format-1-cnn.safetensors"])
+def test_a_stored_policy_gives_the_values_that_it_gave(name):
+    policy = brickyard.load_policy(STORED / name)
     shape = policy.card.spaces.observation_shape
-    observation = (np.arange(np.prod(shape)) % 7).reshape(shape)
-    assert policy.q_values(observation) == pytest.approx(expected["q_values"], abs=1e-4)
-    assert json.loads(cli("status", folder, "--json").out)["steps"] == expected["steps"]
+    expected = json.loads((STORED / "q-values.json").read_text())[name]
+    assert policy.q_values((np.arange(np.prod(shape)) % 7).reshape(shape)) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_stored_run_resumes_whole(cli, tmp_path):
+    folder = shutil.copytree(STORED / "format-1-run", tmp_path / "run")
+    assert json.loads(cli("status", folder, "--json").out)["steps"] == 200
+    before = last_line(folder)
     cli("train", folder / "config.toml", "--dry-run")
-    cli("resume", folder, "--steps", expected["steps"] + 100)
-    assert last_line(folder)["replay_size"] == expected["steps"] + 100
-    assert last_line(folder)["updates"] > expected["updates"]
+    cli("resume", folder, "--steps", 300)
+    assert last_line(folder)["replay_size"] == 300
+    assert last_line(folder)["updates"] > before["updates"] > 0
+    assert read_lines(folder / "metrics.jsonl")[0]["steps"] <= 200

@@ -1,0 +1,116 @@
+"""What the driver does beside supervising: checkpoints, the policy file, and evaluations for `stop_at_score`."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import partial
+from typing import Any
+
+import ray
+
+from brickyard.cluster.fleet import Fleet
+from brickyard.cluster.pages import PIECES
+from brickyard.core.errors import NonFinite, RunFailed
+from brickyard.core.policy import Policy
+from brickyard.training.checkpoints import pages
+from brickyard.training.run import Run
+from replay_server.server import Page
+
+PARTING_SECONDS = 10.0
+
+
+class Chores:
+    """Each waits on the disk, the network or an environment, so each runs on a thread and never delays a heartbeat.
+
+    None needs a deadline: a call to a silent worker fails when the fleet gives that worker up.
+    """
+
+    def __init__(self, run: Run, fleet: Fleet) -> None:
+        self._run = run
+        self._fleet = fleet
+        self.checkpointing: Future[None] | None = None
+        self.saving_policy: Future[None] | None = None
+        self._judging: Future[tuple[Policy, float | None]] | None = None
+        self.solution: Policy | None = None
+
+    def start_those_due(self) -> None:
+        run = self._run
+        if not self.checkpointing and run.checkpoint_due and self._fleet.can_checkpoint:
+            self.start_checkpoint()
+        if not self._fleet.learner.ready or self.solution:
+            return
+        if not self.saving_policy and run.policy_due:
+            self.start_saving_policy()
+        if not self._judging and (judge := run.judge) and judge.is_interested(run.totals):
+            latest = self._latest_policy()
+            self._judging = _in_background(lambda: (policy := latest(), judge.confirm(policy)))
+
+    def start_checkpoint(self) -> Future[None]:
+        fleet, save = self._fleet, self._run.begin_checkpoint()
+        assert fleet.learner.process
+        state = fleet.learner.process.handle.state.remote()
+        shards = [pages(partial(_read_page, handle)) for handle in fleet.ready_shards().values()]
+        self.checkpointing = _in_background(lambda: save(ray.get(state), shards))
+        return self.checkpointing
+
+    def start_saving_policy(self) -> None:
+        latest = self._latest_policy()
+        self.saving_policy = _in_background(lambda: self._run.save_policy(latest()))
+
+    def collect(self) -> None:
+        """Take in the chores that have ended. One that a lost worker or the disk spoilt is tried again when due."""
+        if self.checkpointing and self.checkpointing.done():
+            error, self.checkpointing = _setback(self.checkpointing), None
+            if error:
+                self._run.checkpoint_failed(error if isinstance(error, OSError) else "a worker was lost")
+        if self.saving_policy and self.saving_policy.done():
+            _setback(self.saving_policy)
+            self.saving_policy = None
+        if self._judging and self._judging.done():
+            if not _setback(self._judging) and (verdict := self._judging.result())[1] is not None:
+                self.solution, self._run.totals.solved_score = verdict
+            self._judging = None
+
+    def dismiss_judge(self) -> None:
+        if self._run.judge:
+            self._run.judge.dismissed = True
+
+    def close(self) -> None:
+        """Call once the workers are dismissed. An environment that hangs in an evaluation is left behind."""
+        self.dismiss_judge()
+        started: list[Future | None] = [self.checkpointing, self.saving_policy, self._judging]
+        wait([chore for chore in started if chore], PARTING_SECONDS)
+
+    def _latest_policy(self) -> Callable[[], Policy]:
+        assert self._fleet.learner.process
+        weights = self._fleet.learner.process.handle.weights.remote()
+        return lambda: self._run.policy(ray.get(weights))
+
+
+def _read_page(shard: Any, keys: range | None) -> Page:
+    rest, *pieces = ray.get(shard.page.options(num_returns=1 + PIECES).remote(keys))
+    return Page(b"".join(pieces), rest)
+
+
+def _in_background(work: Callable[[], Any]) -> Future:
+    """An executor's threads would keep the process from exiting while one hangs."""
+    future: Future = Future()
+
+    def do() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=do, name="chore", daemon=True).start()
+    return future
+
+
+def _setback(chore: Future) -> BaseException | None:
+    """The failure of a worker or of the disk that ended a chore, if any. Any other error ends the run."""
+    error = chore.exception()
+    if isinstance(cause := getattr(error, "cause", None), NonFinite):
+        raise RunFailed(f"learner: {cause}")
+    if error and not isinstance(error, OSError | ray.exceptions.RayError):
+        raise error
+    return error
