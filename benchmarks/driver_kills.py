@@ -15,25 +15,25 @@ def main(out: Path, kills: int = 20, seed: int = 0) -> None:
     chance = random.Random(seed)
     partial = out / "checkpoints" / "partial"
     driver = Driver.train(out, "cartpole", "--steps", 10**9, "--actors", 1, *assignments(SETTINGS))
-    torn = orphans = 0
+    torn, family = 0, []
     for kill in range(kills):
         with driver:
             driver.until_learning(actors=1)
-            family = driver.descendants()
+            family += driver.descendants()
             time.sleep(chance.uniform(0, 3))
             deadline = time.monotonic() + 10
             while kill % 2 and not partial.exists() and time.monotonic() < deadline:
                 time.sleep(0.001)
         torn += partial.exists()
-        orphans += len(survivors(family, seconds=30))
         print(f"kill {kill + 1}: {driver.status()['state']} at {driver.status()['steps']:,} steps", flush=True)
         driver = Driver.resume(out)
     with driver:
         driver.until_learning(actors=1)
         status = driver.stop()
+    orphans = len(survivors(family, seconds=120))
     lines = driver.metrics()
     rising = all(sorted(column := [line[key] for line in lines]) == column for key in ("seconds", "steps", "updates"))
-    print(f"{kills} resumes succeeded, {torn} after a torn checkpoint; {orphans} processes outlived their driver")
+    print(f"{kills} resumes succeeded, {torn} after a torn checkpoint; {orphans} processes were left behind")
     print(f"{status['steps']:,} steps; counters {'never go' if rising else 'GO'} back in {len(lines)} lines of metrics")
 
 

@@ -62,6 +62,6 @@ def _panel(status: Status) -> Group:
     if status["dashboard_url"]:
         lines.append(f"dashboard: {status['dashboard_url']} (`ray get-auth-token` prints its token)")
     share = wording.progress(status)[0]
-    bar = [] if share is None else [ProgressBar(1.0, share, width=60), Text()]
+    bar: list[ProgressBar | Text] = [] if share is None else [ProgressBar(1.0, share, width=60), Text()]
     headline = Text(f"{wording.progress_line(status)}\n{wording.score_line(status)}", "bold")
     return Group(Text(), *bar, headline, Text("\n".join(lines)), Text("Ctrl-C saves and stops", "dim"))

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from brickyard.core.errors import BadInput
 from brickyard.core.policy import Policy
@@ -29,7 +29,7 @@ def evaluate(path: Path, changes: dict[str, Any], trust: bool) -> dict[str, Any]
             use_modules_in(code_folder_for(policy.card.env_id, RunFolder(path).record().code_folder))
     games: list[Game] = []
     console = Console(stderr=True)
-    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), "games, {task.fields[turns]:,} turns")
+    columns = (BarColumn(), MofNCompleteColumn(), TextColumn("games, {task.fields[turns]:,} turns"))
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task("playing", total=settings.evaluation.episodes, turns=0)
         for turns, ended in enumerate(play(policy, settings.evaluation, settings.seed), 1):

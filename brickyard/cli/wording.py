@@ -66,10 +66,10 @@ def advice(status: Status) -> str:
         return (
             f"actors: the learner waits {status['learner_waiting']:.0%} of the time; `scale` them up, given free CPUs"
         )
-    remedy = "a GPU, more learner.threads or a lower replay.samples_per_step will"
+    remedy = "Try a GPU, more learner.threads or a lower replay.samples_per_step"
     if status["actors_paused"] >= 0.01:
-        return f"learner: actors are paused {status['actors_paused']:.0%} of the time; more will not help, {remedy}"
-    return f"learner: it never waits, so more actors will not speed up learning; {remedy}"
+        return f"learner: actors are paused {status['actors_paused']:.0%} of the time, so more of them will not help. {remedy}"
+    return f"learner: it never waits, so more actors will not speed up learning. {remedy}"
 
 
 def status_page(status: Status) -> str:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
 import ray
@@ -19,6 +20,31 @@ from replay_server.server import Page
 PARTING_SECONDS = 10.0
 
 
+class Helper:
+    """A thread that does one piece of work after another.
+
+    An executor's thread would keep the process from exiting while it hangs, and a new thread for each piece would
+    leave its buffers in another of malloc's arenas each time.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._queue: SimpleQueue[tuple[Callable[[], Any], Future]] = SimpleQueue()
+        threading.Thread(target=self._serve, name=name, daemon=True).start()
+
+    def submit(self, work: Callable[[], Any]) -> Future:
+        future: Future = Future()
+        self._queue.put((work, future))
+        return future
+
+    def _serve(self) -> None:
+        while True:
+            work, future = self._queue.get()
+            try:
+                future.set_result(work())
+            except Exception as error:
+                future.set_exception(error)
+
+
 class Chores:
     """Each waits on the disk, the network or an environment, so each runs on a thread and never delays a heartbeat.
 
@@ -28,6 +54,7 @@ class Chores:
     def __init__(self, run: Run, fleet: Fleet) -> None:
         self._run = run
         self._fleet = fleet
+        self._checkpointer, self._policy_saver, self._judge = map(Helper, ("checkpoint", "policy", "judge"))
         self.checkpointing: Future[None] | None = None
         self.saving_policy: Future[None] | None = None
         self._judging: Future[tuple[Policy, float | None]] | None = None
@@ -43,19 +70,19 @@ class Chores:
             self.start_saving_policy()
         if not self._judging and (judge := run.judge) and judge.is_interested(run.totals):
             latest = self._latest_policy()
-            self._judging = _in_background(lambda: (policy := latest(), judge.confirm(policy)))
+            self._judging = self._judge.submit(lambda: (policy := latest(), judge.confirm(policy)))
 
     def start_checkpoint(self) -> Future[None]:
         fleet, save = self._fleet, self._run.begin_checkpoint()
         assert fleet.learner.process
         state = fleet.learner.process.handle.state.remote()
         shards = [pages(partial(_read_page, handle)) for handle in fleet.ready_shards().values()]
-        self.checkpointing = _in_background(lambda: save(ray.get(state), shards))
+        self.checkpointing = self._checkpointer.submit(lambda: save(ray.get(state), shards))
         return self.checkpointing
 
     def start_saving_policy(self) -> None:
         latest = self._latest_policy()
-        self.saving_policy = _in_background(lambda: self._run.save_policy(latest()))
+        self.saving_policy = self._policy_saver.submit(lambda: self._run.save_policy(latest()))
 
     def collect(self) -> None:
         """Take in the chores that have ended. One that a lost worker or the disk spoilt is tried again when due."""
@@ -90,20 +117,6 @@ class Chores:
 def _read_page(shard: Any, keys: range | None) -> Page:
     rest, *pieces = ray.get(shard.page.options(num_returns=1 + PIECES).remote(keys))
     return Page(b"".join(pieces), rest)
-
-
-def _in_background(work: Callable[[], Any]) -> Future:
-    """An executor's threads would keep the process from exiting while one hangs."""
-    future: Future = Future()
-
-    def do() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=do, name="chore", daemon=True).start()
-    return future
 
 
 def _setback(chore: Future) -> BaseException | None:

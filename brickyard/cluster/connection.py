@@ -148,10 +148,12 @@ def _init(address: str, runtime_env: dict[str, Any] | None, **options: Any) -> A
 
 @contextmanager
 def _session() -> Iterator[None]:
-    try:
-        yield
-    finally:
-        ray.shutdown(wait_for_processes=True)
+    # Ray prints a page for each lost worker, and has no switch for that. The run says it in a line; Ray's logs keep it.
+    with patch("ray._private.worker.print_to_stdstream", lambda *_, **__: None, create=True):
+        try:
+            yield
+        finally:
+            ray.shutdown(wait_for_processes=True)
 
 
 def _describe(context: Any, own_cpus: int | None) -> Cluster:

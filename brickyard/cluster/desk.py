@@ -72,7 +72,7 @@ class RemoteRun:
         if len(found) != 1:
             problem = "several runs match" if found else "no such run is live"
             raise BadInput(f"{problem} on this cluster; it has: {', '.join(sorted(live)) or 'none'}")
-        self._desk = ray.get_actor(found[0] + SUFFIX)
+        self._desk: Any = ray.get_actor(found[0] + SUFFIX)
         self._status: Status = {"state": "running", "name": found[0], "workers": []}
 
     def status(self) -> Status:

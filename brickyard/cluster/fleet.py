@@ -1,5 +1,6 @@
 """Keeping a run's workers alive: starting, watching and replacing them."""
 
+import textwrap
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -7,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 import ray
+from rich.text import Text
 
 from brickyard.cluster.controls import Shards
 from brickyard.cluster.pages import split
@@ -17,7 +19,8 @@ from brickyard.training.checkpoints import latest_checkpoint
 from brickyard.training.run import Run
 
 PAGES_IN_FLIGHT = 16
-PENDING_SECONDS = 4.0
+SURVEY_SECONDS = 2.0
+OVERDUE_SECONDS = 10.0
 REMINDER_SECONDS = 60.0
 STARTUP_PATIENCE = 6  # times `cluster.silence_seconds`: importing torch on a crowded node is slow
 
@@ -59,7 +62,7 @@ class Fleet:
         for worker in [self.learner, *self.shards, *self.actors[:actors]] if self.learner.placed else [self.learner]:
             if not worker.process and now >= worker.not_before:
                 self._create(worker)
-        if now - self._surveyed_at >= PENDING_SECONDS / 2:
+        if now - self._surveyed_at >= SURVEY_SECONDS:
             self._surveyed_at = now
             self._survey(now)
 
@@ -98,10 +101,10 @@ class Fleet:
         except ray.exceptions.RayTaskError as error:
             if isinstance(error.cause, NonFinite | BadInput):  # a restart would meet it again
                 raise RunFailed(f"{worker}: {error.cause}") from None
-            self._lose(worker, f"raised {type(error.cause).__name__}: {error.cause}", error.traceback_str)
+            self._lose(worker, f"raised {type(error.cause).__name__}: {error.cause}", _plain(error))
             return
         except ray.exceptions.RayError as error:
-            self._lose(worker, f"died: {_gist(error)}", None)
+            self._lose(worker, f"died ({_gist(error)})", None)
             return
         process.heard_at = now
         if worker.ready:
@@ -152,30 +155,48 @@ class Fleet:
 
     def _survey(self, now: float) -> None:
         """Say what cannot be placed, for Ray would wait in silence; and make room for the learner."""
-        pending = [w for w in self.workers if w.process and not w.placed and now - w.process.heard_at > PENDING_SECONDS]
-        placement, complaint = self._placement, ""
-        if self.learner in pending:
-            nodes, lacking = placement.can_host("learner"), placement.lacking("learner")
-            assert self.learner.process
-            # What is free may be on nodes that do not suit it, which only the long wait shows.
-            overdue = bool(placement.wants("learner")) and now - self.learner.process.heard_at > 4 * PENDING_SECONDS
-            if lacking or overdue or not nodes:
-                complaint = f"the learner waits for a node with {placement.wants('learner')} free"
-            in_the_way = [w for w in self.actors if (p := w.placed) and p.location and p.location.node_id in nodes]
-            if in_the_way and (lacking == ["CPU"] or (overdue and not lacking)):
-                self._run.warn(f"{in_the_way[-1]} gives its CPU to the learner")
-                self.dismiss(in_the_way[-1])
-        elif (waiting := sum(worker.role == "actor" for worker in pending)) and placement.lacking("actor"):
-            complaint = f"{waiting} of {len(self.actors)} actors wait for {placement.wants('actor')} each"
+        complaint = self._place_actors(now) if self.learner.placed else self._place_learner(now)
         if not complaint:
             self._run.about["unplaced"] = None
             return
-        self._run.about["unplaced"] = message = f"{complaint}; the cluster has {placement.inventory()}"
+        self._run.about["unplaced"] = message = f"{complaint}; the cluster has {self._placement.inventory()}"
         if complaint != self._complaint[0] or now - self._complaint[1] > REMINDER_SECONDS:
             self._complaint = complaint, now
             self._run.warn(message)
 
+    def _place_actors(self, now: float) -> str | None:
+        """A slow start looks like no room, so only a cluster that is too small as a whole is reported at once."""
+        waits = [now - w.process.heard_at for w in self.actors if w.process and not w.placed]
+        if not waits or not self._placement.lacking("actor"):
+            return None
+        surplus = min(len(waits), len(self.actors) - self._placement.most_actors())
+        waiting = max(surplus, sum(wait > OVERDUE_SECONDS for wait in waits))
+        return f"{waiting} of {len(self.actors)} actors wait for 1 CPU each" if waiting > 0 else None
+
+    def _place_learner(self, now: float) -> str | None:
+        placement, process = self._placement, self.learner.process
+        if process is None or not placement.wants("learner"):
+            return None
+        nodes = placement.can_host("learner")
+        if nodes and now - process.heard_at < OVERDUE_SECONDS:
+            return None
+        in_the_way = [w for w in self.actors if (p := w.placed) and p.location and p.location.node_id in nodes]
+        if in_the_way and set(placement.lacking("learner")) <= {"CPU"}:
+            self._run.warn(f"{in_the_way[-1]} gives its CPU to the learner")
+            self.dismiss(in_the_way[-1])
+            process.heard_at = now
+        return f"the learner waits for a node with {placement.wants('learner')} free"
+
+
+def _plain(error: Exception) -> str:
+    """Ray's account of an error, without its colours."""
+    return Text.from_ansi(str(error)).plain
+
 
 def _gist(error: Exception) -> str:
-    """Ray's account of a death is a page long; its last line holds the cause."""
-    return str(error).strip().splitlines()[-1].strip()[:200]
+    """Ray's account of a death is a page long, and the same for a kill, a crash and the kernel's OOM killer."""
+    if isinstance(error, ray.exceptions.ActorUnavailableError):
+        return "its node does not answer"
+    if "worker process has died" in str(error):
+        return "its process was killed or crashed"
+    return textwrap.shorten(_plain(error).strip().splitlines()[-1], 200)

@@ -3,6 +3,7 @@
 They import their roles only in `start`: a worker then says where it landed at once, and a shard never loads torch.
 """
 
+import ctypes
 import os
 import time
 from dataclasses import dataclass
@@ -30,6 +31,12 @@ class Location:
     pid: int
 
 
+def _release_free_memory() -> None:
+    """Buffers of ever-changing sizes leave holes in glibc's heap, which would otherwise stay resident for days."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
 class Host:
     def __init__(self, title: str, code_folder: str | None) -> None:
         """`code_folder` is the user's, if the worker is on the driver's machine; elsewhere modules are shipped."""
@@ -45,25 +52,26 @@ class Host:
     def locate(self) -> Location:
         return Location(ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address(), os.getpid())
 
-    def _log(self, times: Times, line: str) -> None:
-        """The dashboard shows no live number of a worker but those in its log."""
+    def _every_few_seconds(self, times: Times, line: str) -> None:
+        """Write the only live numbers of a worker that the dashboard shows, and tidy up."""
         if time.monotonic() - self._logged_at >= LOG_SECONDS:
             self._logged_at = time.monotonic()
             print(f"{time.strftime('%H:%M:%S')} {line}, busy {times['busy'] / times['total']:.0%}", flush=True)
+            _release_free_memory()
 
 
 class Actor(Host):
     def start(self, blueprint: Blueprint, incarnation: int) -> None:
+        os.nice(4)  # where CPUs are short, the learner comes first
         from brickyard.cluster.actor_loop import ActorLoop
 
         self.loop = ActorLoop(blueprint, incarnation)
-        os.nice(4)  # where CPUs are short, the learner comes first
 
     def run_for(self, control: "ActorControl") -> ActorReport:
         report = self.loop.run_for(control)
         epsilons = f"epsilon {min(report.epsilons):.3g} to {max(report.epsilons):.3g}"
         weights = f"weights of update {report.version.update:,}" if report.version else "no weights yet"
-        self._log(report.times, f"{self.loop.actor.steps:,} steps, {epsilons}, {weights}")
+        self._every_few_seconds(report.times, f"{self.loop.actor.steps:,} steps, {epsilons}, {weights}")
         return report
 
 
@@ -88,7 +96,7 @@ class ReplayServer(Host):
 
     def report(self) -> ReplayReport:
         report = self.server.report()
-        self._log(report.times, f"{report.size:,} steps in {report.bytes / 1e6:,.1f} MB")
+        self._every_few_seconds(report.times, f"{report.size:,} steps in {report.bytes / 1e6:,.1f} MB")
         return report
 
 
@@ -101,7 +109,7 @@ class Learner(Host):
     def run_for(self, control: "LearnerControl") -> tuple[LearnerReport, Version]:
         report = self.loop.run_for(control)
         loss = f", loss {report.loss_sum / report.updates:.3g}" if report.updates else ""
-        self._log(report.times, f"update {self.loop.learner.version.update:,} on {report.hardware}{loss}")
+        self._every_few_seconds(report.times, f"update {self.loop.learner.version.update:,} on {report.hardware}{loss}")
         return report, self.loop.published.version
 
     def weights(self) -> bytes:

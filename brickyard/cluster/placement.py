@@ -42,7 +42,7 @@ class Placement:
         needs = self.needs[worker.role]
         strategy: Any = "SPREAD" if worker.role == "actor" else "DEFAULT"
         if worker.role == "replay" and learner_node_id:
-            strategy = NodeAffinitySchedulingStrategy(learner_node_id, soft=True)
+            strategy = NodeAffinitySchedulingStrategy(learner_node_id, soft=False)  # Ray overrides a soft wish
         options = self._classes[worker.role].options(
             name=f"{run_name}/{worker}#{incarnation}",
             num_cpus=needs.get("CPU", 0),
@@ -65,6 +65,10 @@ class Placement:
         """The resources of which the whole cluster has too little free for one more of this role."""
         free = ray.available_resources()
         return [name for name, amount in self.needs[role].items() if free.get(name, 0) < amount]
+
+    def most_actors(self) -> int:
+        """How many would fit beside the learner if the run had the cluster to itself."""
+        return int(ray.cluster_resources().get("CPU", 0) - self.needs["learner"].get("CPU", 0))
 
     def can_host(self, role: str) -> dict[str, int]:
         """The nodes that would suit this role if they were empty: their memory in bytes, by id."""

@@ -109,7 +109,7 @@ class RunFolder:
 
     def status(self) -> Status:
         live = self.is_live()  # asked first: a driver writes its last status before it lets go
-        status = {
+        status: Status = {
             "state": "running",
             "reason": "starting",
             "name": self.path.name,
@@ -150,7 +150,7 @@ class RunFolder:
 
 def without_driver(status: Status) -> Status:
     """What a run's last status means once its driver is gone."""
-    lost = {"state": "lost", "reason": "its driver died", "workers": [], "dashboard_url": None}
+    lost: Status = {"state": "lost", "reason": "its driver died", "workers": [], "dashboard_url": None}
     return status | lost if status["state"] == "running" else status
 
 

@@ -19,5 +19,5 @@ def test_time_left_is_by_the_nearest_limit(limits, expected):
 
 def test_the_advice_says_whether_more_actors_would_help():
     status = {"actors_paused": 0.7, "learner_waiting": 0.6, "loss": 1.0}
-    assert "paused 70% of the time; more will not help" in advice(status | {"bottleneck": "learner"})
+    assert "paused 70% of the time, so more of them will not help" in advice(status | {"bottleneck": "learner"})
     assert "waits 60% of the time; `scale` them up" in advice(status | {"bottleneck": "actors"})
