@@ -28,29 +28,33 @@ def whole(status: Status) -> bool:
     return len(status["workers"]) == 1 + SHARDS + ACTORS
 
 
-def suffer(driver: Driver, harm: Callable[[], object]) -> tuple[int, float]:
-    """Do harm to a whole run. Returns the workers lost, and the seconds until every one was at work again."""
+def suffer(driver: Driver, harm: Callable[[], object]) -> float:
+    """Do harm to a whole run. Returns the seconds until every one was at work again."""
     before, start = driver.until(whole)["restarts"], time.monotonic()
     harm()
-    after = driver.until(lambda status: status["restarts"] > before and whole(status))["restarts"]
-    return after - before, time.monotonic() - start
+    driver.until(lambda status: status["restarts"] > before and whole(status))
+    return time.monotonic() - start
 
 
 def main(out: Path, kill_node: str = "", cut_link: str = "", kills: int = 50, seed: int = 0) -> None:
-    """KILL_NODE and CUT_LINK are shell commands, run after a third and two thirds of the kills."""
+    """KILL_NODE and CUT_LINK are shell commands, in which {node} stands for the address of a node with workers."""
     chance = random.Random(seed)
     recoveries: list[float] = []
     victims: Counter[str] = Counter()
-    disasters = {kills // 3: kill_node, 2 * kills // 3: cut_link}
+    disasters = [(kills * third // 3, command) for third, command in ((1, kill_node), (2, cut_link)) if command]
     with Driver.train(out, "cartpole", "--steps", 10**9, "--seed", seed, *assignments(SETTINGS)) as driver:
         driver.until_learning(ACTORS)
         for kill in range(kills):
-            if command := disasters.get(kill):
-                lost, seconds = suffer(driver, partial(subprocess.run, command, shell=True, check=True))
-                print(f"`{command}`: {lost} workers lost, all back in {seconds:.0f} s", flush=True)
+            status = driver.until(whole)
+            nodes = [w["node"] for w in status["workers"] if not status["address"].startswith(f"{w['node']}:")]
+            if disasters and kill >= disasters[0][0] and nodes:  # the head's loss would be the driver's too
+                command = disasters.pop(0)[1].replace("{node}", nodes[0])
+                hit = [worker["role"] for worker in status["workers"] if worker["node"] == nodes[0]]
+                seconds = suffer(driver, partial(subprocess.run, command, shell=True, check=True))
+                print(f"`{command}` hit {hit}: all back in {seconds:.0f} s", flush=True)
             time.sleep(chance.uniform(0, 3))
             victim = chance.choice(role(driver.until(whole), chance.choice(["learner", "replay", "actor"])))
-            recoveries.append(suffer(driver, psutil.Process(victim["pid"]).kill)[1])
+            recoveries.append(suffer(driver, psutil.Process(victim["pid"]).kill))
             victims[victim["role"]] += 1
         status = driver.stop()
     print(f"killed {dict(victims)}; replaced in {fmean(recoveries):.1f} s on average, {max(recoveries):.1f} at most")

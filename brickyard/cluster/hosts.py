@@ -62,10 +62,10 @@ class Host:
 
 class Actor(Host):
     def start(self, blueprint: Blueprint, incarnation: int) -> None:
-        os.nice(4)  # where CPUs are short, the learner comes first
         from brickyard.cluster.actor_loop import ActorLoop
 
         self.loop = ActorLoop(blueprint, incarnation)
+        os.nice(4)  # where CPUs are short the learner comes first; any sooner, and starting would take long
 
     def run_for(self, control: "ActorControl") -> ActorReport:
         report = self.loop.run_for(control)
