@@ -21,7 +21,9 @@ class Actor:
         self._envs = make_environments(settings.env.id, self._count, settings.atari)
         self._observations = self._envs.reset(int(random.integers(2**30)))
         codec = blueprint.codec()
-        self._cutters = [ChunkCutter(blueprint, codec) for _ in range(self._count)]
+        # Staggered, so that chunks come in a steady trickle from the first steps on, and not in bursts.
+        head_starts = (env * settings.actors.chunk_steps // self._count for env in range(self._count))
+        self._cutters = [ChunkCutter(blueprint, codec, head_start) for head_start in head_starts]
         for cutter, observation in zip(self._cutters, self._observations, strict=True):
             cutter.begin(observation)
         self._scores = np.zeros(self._count)
@@ -33,6 +35,7 @@ class Actor:
         self.version: Version | None = None
         self.steps = 0
         self.outbox_steps = 0
+        self.sent_steps = 0
         self.stopwatch = Stopwatch(clock)
 
     def load_weights(self, version: Version, weights: bytes) -> None:
@@ -66,13 +69,16 @@ class Actor:
     def take_message(self) -> bytes:
         """Empty the outbox into one message for a replay shard."""
         message = pack_chunks(self._outbox)
+        self.sent_steps += self.outbox_steps
         self._outbox, self.outbox_steps = [], 0
         return message
 
     def report(self, rungs: Rungs) -> ActorReport:
         steps, self._reported_steps = self.steps - self._reported_steps, self.steps
         episodes, self._episodes = self._episodes, []
-        return ActorReport(self.stopwatch.lap(), steps, episodes, rungs.epsilons.tolist(), self.version)
+        return ActorReport(
+            self.stopwatch.lap(), steps, episodes, rungs.epsilons.tolist(), self.version, self.sent_steps
+        )
 
     def close(self) -> None:
         self._envs.close()

@@ -37,11 +37,13 @@ def n_step_returns(
 class ChunkCutter:
     """Holds the steps of one game that are not in a chunk yet, and the frames from their first observation on."""
 
-    def __init__(self, blueprint: Blueprint, codec: Codec) -> None:
+    def __init__(self, blueprint: Blueprint, codec: Codec, head_start_steps: int = 0) -> None:
+        """The first chunk is shorter by `head_start_steps`."""
         self._settings = blueprint.settings
         self._stack = blueprint.spaces.stack
         self._frame_shape = blueprint.spaces.frame_shape
         self._codec = codec
+        self._head_start_steps = head_start_steps
         self._frames: list[np.ndarray] = []
         self._moves: list[Move] = []
 
@@ -55,8 +57,8 @@ class ChunkCutter:
         self._frames.append(frame)
         if ended:
             return self.flush()
-        if len(self._moves) == self._settings.longest_chunk_steps:
-            return [self._cut(self._settings.actors.chunk_steps)]
+        if len(self._moves) + self._head_start_steps == self._settings.longest_chunk_steps:
+            return [self._cut(len(self._moves) - self._settings.algorithm.n_step)]
         return []
 
     def flush(self) -> list[Chunk]:
@@ -79,4 +81,5 @@ class ChunkCutter:
         # A game's last observation is never acted on; for a first priority the value of the one before will do.
         errors = sums + discounts * q_best[np.minimum(following, len(q_best) - 1)] - q_taken[:count]
         del self._moves[:count], self._frames[:count]
+        self._head_start_steps = 0
         return Chunk(steps, priorities(errors, self._settings.replay.priority_exponent), patches)

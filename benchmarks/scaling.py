@@ -33,9 +33,8 @@ def main(out: Path, hold_seconds: float = 20) -> None:
             brickyard("scale", count, out)
             while delivered is None or time.monotonic() - start < delivered + hold_seconds:
                 pulse.feel(status := driver.until(bool))
-                # An actor that has taken this many steps has sent its first chunks.
-                steps = [actor["steps"] for actor in role(status, "actor")]
-                if delivered is None and len(steps) == count and min(steps) > 16 * 35:
+                sent = [actor["sent_steps"] for actor in role(status, "actor")]
+                if delivered is None and len(sent) == count and all(sent):
                     delivered = time.monotonic() - start
                 time.sleep(0.1)
             nodes = sorted(actor["node"] for actor in role(status, "actor"))

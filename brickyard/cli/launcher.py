@@ -99,6 +99,7 @@ def _drive(
             run.end(Ending("stopped", "interrupted twice, so nothing more was saved"))
             raise
         except Exception as error:
+            run.close_metrics()
             run.end(Ending("failed", str(error).strip() or type(error).__name__))
             raise
         run.end(ending)

@@ -1,5 +1,6 @@
 """The `eval` command: opening a policy with the trust that it deserves, and playing it."""
 
+import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
+from brickyard.cli.display import PLAIN_LINE_SECONDS
 from brickyard.core.errors import BadInput
 from brickyard.core.policy import Policy
 from brickyard.core.user_code import code_folder_for, use_modules_in
@@ -28,13 +30,14 @@ def evaluate(path: Path, changes: dict[str, Any], trust: bool) -> dict[str, Any]
         if path.is_dir():
             use_modules_in(code_folder_for(policy.card.env_id, RunFolder(path).record().code_folder))
     games: list[Game] = []
-    console = Console(stderr=True)
+    console, printed_at = Console(stderr=True), time.monotonic()
     columns = (BarColumn(), MofNCompleteColumn(), TextColumn("games, {task.fields[turns]:,} turns"))
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task("playing", total=settings.evaluation.episodes, turns=0)
         for turns, ended in enumerate(play(policy, settings.evaluation, settings.seed), 1):
             games += ended
             progress.update(task, completed=len(games), turns=turns)
-            if not console.is_terminal and turns % 5000 == 0:
+            if not console.is_terminal and time.monotonic() - printed_at >= PLAIN_LINE_SECONDS:
+                printed_at = time.monotonic()
                 console.print(f"{len(games)} of {settings.evaluation.episodes} games played", highlight=False)
     return summarise(policy, settings.evaluation, settings.seed, games)

@@ -68,7 +68,8 @@ def advice(status: Status) -> str:
         )
     remedy = "Try a GPU, more learner.threads or a lower replay.samples_per_step"
     if status["actors_paused"] >= 0.01:
-        return f"learner: actors are paused {status['actors_paused']:.0%} of the time, so more of them will not help. {remedy}"
+        paused = f"actors are paused {status['actors_paused']:.0%} of the time"
+        return f"learner: {paused}, so more of them will not help. {remedy}"
     return f"learner: it never waits, so more actors will not speed up learning. {remedy}"
 
 

@@ -27,7 +27,8 @@ class Placement:
             raise BadInput(
                 f"the device is cuda, but the cluster has no GPU: it has {self.inventory()}; use --device cpu"
             )
-        gpus = int(device == "cuda" or (device == "auto" and ray.available_resources().get("GPU", 0) >= 1))
+        free = ray.cluster_resources() if cluster.own_cpus else ray.available_resources()
+        gpus = int(device == "cuda" or (device == "auto" and free.get("GPU", 0) >= 1))
         # A shard reserves no CPU: a fraction would leave the rest of one unusable by any actor. The learner reserves
         # the replay's memory, since the shards follow it.
         self.needs: dict[str, dict[str, float]] = {

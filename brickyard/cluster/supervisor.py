@@ -101,7 +101,12 @@ class Supervisor:
         if worker.role == "actor":
             self._run.hear_actor(worker.index, answer)
             process.steps += answer.steps
-            process.details = {"epsilons": answer.epsilons, "weights_version": answer.version, "steps": process.steps}
+            process.details = {
+                "epsilons": answer.epsilons,
+                "weights_version": answer.version,
+                "steps": process.steps,
+                "sent_steps": answer.sent_steps,
+            }
         elif worker.role == "replay":
             self._run.hear_replay(worker.index, answer)
             process.details = {"size": answer.size}

@@ -51,6 +51,7 @@ class ActorReport:
     episodes: list[Episode]
     epsilons: list[float]
     version: Version | None
+    sent_steps: int  # to the replay, since the actor started
 
 
 @dataclass(frozen=True)

@@ -129,5 +129,14 @@ class LocalRunner:
         workers += [{"role": "replay", "index": index, **here} for index in range(len(self._shards))]
         for index, actor in enumerate(self._actors):
             playing = {"epsilons": self._rungs(index).epsilons.tolist(), "weights_version": actor.version}
-            workers.append({"role": "actor", "index": index, **here, **playing, "steps": actor.steps})
+            workers.append(
+                {
+                    "role": "actor",
+                    "index": index,
+                    **here,
+                    **playing,
+                    "steps": actor.steps,
+                    "sent_steps": actor.sent_steps,
+                }
+            )
         return workers

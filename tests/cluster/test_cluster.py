@@ -145,6 +145,14 @@ def test_a_run_makes_do_with_the_nodes_that_there_are(launch, cluster):
         driver.stop()
 
 
+def test_the_learner_takes_the_node_with_a_gpu_and_the_replay_follows(launch, cluster):
+    node = cluster.add_node(num_gpus=1, **NODE)  # a GPU as Ray counts them; torch need not find it
+    with launch("--actors", 1) as driver:
+        status = driver.until(lambda status: role(status, "learner") and role(status, "replay"))
+        assert {node_of(host) for host in hosts(status, "learner") + hosts(status, "replay")} == {node.node_id}
+    cluster.remove_node(node)
+
+
 def test_two_runs_share_the_cluster_and_each_names_its_bottleneck(launch, cluster, users_folder):
     heavy = {"replay.samples_per_step": 200, "replay.capacity": 500, "network.mlp_widths": [512, 512]}
     with (
