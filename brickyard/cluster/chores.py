@@ -10,6 +10,7 @@ from typing import Any
 import ray
 
 from brickyard.cluster.fleet import Fleet
+from brickyard.cluster.heap import release_free_memory
 from brickyard.cluster.pages import PIECES
 from brickyard.core.errors import NonFinite, RunFailed
 from brickyard.core.policy import Policy
@@ -43,6 +44,8 @@ class Helper:
                 future.set_result(work())
             except Exception as error:
                 future.set_exception(error)
+            del work  # it holds references that would keep weights in the object store
+            release_free_memory()
 
 
 class Chores:

@@ -3,7 +3,6 @@
 They import their roles only in `start`: a worker then says where it landed at once, and a shard never loads torch.
 """
 
-import ctypes
 import os
 import time
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import ray
 
+from brickyard.cluster.heap import release_free_memory
 from brickyard.cluster.pages import split
 from brickyard.core.blueprint import Blueprint
 from brickyard.core.messages import InsertReply, NotYet, Sample, SampleRequest, Version
@@ -29,12 +29,6 @@ class Location:
     node_id: str
     node: str
     pid: int
-
-
-def _release_free_memory() -> None:
-    """Buffers of ever-changing sizes leave holes in glibc's heap, which would otherwise stay resident for days."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 class Host:
@@ -57,7 +51,7 @@ class Host:
         if time.monotonic() - self._logged_at >= LOG_SECONDS:
             self._logged_at = time.monotonic()
             print(f"{time.strftime('%H:%M:%S')} {line}, busy {times['busy'] / times['total']:.0%}", flush=True)
-            _release_free_memory()
+            release_free_memory()
 
 
 class Actor(Host):
