@@ -9,7 +9,7 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partialmethod
 from pathlib import Path
@@ -135,7 +135,9 @@ def _check_reachable(address: str) -> None:
 
 def _init(address: str, runtime_env: dict[str, Any] | None, **options: Any) -> Any:
     # Ray puts the driver's folder first on the workers' path, where a user's `learner.py` would hide our package.
-    with chdir(OUR_ROOT):
+    here = Path.cwd()
+    os.chdir(OUR_ROOT)
+    try:
         return ray.init(
             address,
             namespace=NAMESPACE,
@@ -144,6 +146,10 @@ def _init(address: str, runtime_env: dict[str, Any] | None, **options: Any) -> A
             logging_level=logging.ERROR,
             **options,
         )
+    finally:
+        # Nodes that share a disk may be unpacking a job's working folder anew. The run's own paths are absolute.
+        with suppress(FileNotFoundError):
+            os.chdir(here)
 
 
 @contextmanager
