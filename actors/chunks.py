@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from brickyard.algorithms.q_learning import priorities
+from brickyard.algorithms.dqn import priorities
 from brickyard.core.blueprint import Blueprint
 from brickyard.core.codec import Codec
 from brickyard.core.messages import STEP, Chunk

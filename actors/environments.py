@@ -1,158 +1,71 @@
-"""Vectors of Atari games or of other Gymnasium environments, behind one interface."""
+"""From the settings to a vector of environments."""
 
-import importlib
 import warnings
-from dataclasses import dataclass
-from typing import Protocol
+from typing import Any
 
-import ale_py
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.spaces import Box, Discrete
 
+from actors.atari import AtariGames, game_rules, is_atari
+from actors.gymnasium_spaces import describe
+from actors.outcome import Environments, Outcome
 from brickyard.core.errors import BadInput, NonFinite, unknown
-from brickyard.core.settings import AtariSettings
-from brickyard.core.spaces import Spaces
-
-FRAMES_PER_STEP = 4
-MAX_NOOPS = 30
-MAX_FRAME_BYTES = 2**24
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """One step of every environment. One that ended has already been reset."""
-
-    observations: np.ndarray  # [E, ...] to act on next
-    frames: np.ndarray  # [E, ...] the frame that the action led to, before any reset
-    scores: np.ndarray  # [E] the reward as the game counts it
-    rewards: np.ndarray  # [E] the reward to learn from
-    terminal: np.ndarray  # [E] learning must not look past this step
-    ended: np.ndarray  # [E] the game is over
-    truncated: np.ndarray  # [E] ... and only because of a time limit
-
-
-class Environments(Protocol):
-    spaces: Spaces
-
-    def reset(self, seed: int | None) -> np.ndarray: ...
-    def step(self, actions: np.ndarray) -> Outcome: ...
-    def close(self) -> None: ...
+from brickyard.core.settings import AtariSettings, EnvSettings
+from brickyard.core.user_code import import_module_of, import_object
 
 
 def find_spec(env_id: str) -> EnvSpec:
     """Look an id up, first importing the module of a `module:Id`."""
     module, _, name = env_id.rpartition(":")
     if module:
-        try:
-            importlib.import_module(module)
-        except Exception as error:
-            raise BadInput(f"cannot import {module!r} for {env_id!r}: {type(error).__name__}: {error}") from error
+        import_module_of(env_id)
     if name not in gymnasium.registry:
         raise unknown("environment", name, gymnasium.registry)
     return gymnasium.registry[name]
 
 
-def is_atari(spec: EnvSpec) -> bool:
-    return spec.entry_point == "ale_py.env:AtariEnv"
+def atari_rules(env: EnvSettings, preprocess: bool) -> dict[str, Any] | None:
+    """None unless the environment is an Atari game that we preprocess."""
+    spec = find_spec(env.id)
+    return game_rules(spec, env) if preprocess and is_atari(spec) else None
 
 
-def sticky_actions(spec: EnvSpec) -> float:
-    """The chance that an Atari game repeats the previous action. The emulator's own default is 0.25."""
-    return float(spec.kwargs.get("repeat_action_probability", 0.25))
+def make_environments(env: EnvSettings, count: int, atari: AtariSettings) -> Environments:
+    if rules := atari_rules(env, atari.preprocess):
+        return AtariGames(rules, count, atari)
+    return GymnasiumEnvironments([make_gymnasium(env) for _ in range(count)], env.id)
 
 
-def make_environments(env_id: str, count: int, atari: AtariSettings) -> Environments:
-    spec = find_spec(env_id)
-    return AtariGames(spec, count, atari) if is_atari(spec) else GymnasiumEnvironments(spec, count)
-
-
-class AtariGames:
-    """84x84 grey frames in stacks of 4. The id's own frame skip is ignored, so it is never applied twice."""
-
-    def __init__(self, spec: EnvSpec, count: int, settings: AtariSettings) -> None:
-        self._settings = settings
-        # The emulator's life options restart the whole game or spoil the last frame, so lives are watched here.
-        self._games = ale_py.AtariVectorEnv(
-            spec.kwargs["game"],
-            count,
-            num_threads=1,
-            frameskip=FRAMES_PER_STEP,
-            noop_max=MAX_NOOPS,
-            repeat_action_probability=sticky_actions(spec),
-            full_action_space=spec.kwargs.get("full_action_space", False),
-            max_num_frames_per_episode=settings.max_frames,
-            reward_clipping=False,
-            autoreset_mode="SameStep",
-        )
-        self.spaces = Spaces((84, 84), 4, "uint8", len(self._games.ale.get_action_set()))
-        self._lives = np.zeros(count, np.int32)
-        self._ages = np.zeros(count, np.int64)
-
-    def reset(self, seed: int | None) -> np.ndarray:
-        observations: np.ndarray
-        observations, info = self._games.reset(seed=seed)
-        self._lives = info["lives"]
-        self._ages[:] = 0
-        return self._padded(observations)
-
-    def step(self, actions: np.ndarray) -> Outcome:
-        observations, scores, terminated, truncated, info = self._games.step(actions)
-        ended = terminated | truncated
-        frames = observations[:, -1].copy()
-        if ended.any():
-            frames[ended] = info["final_obs"][ended, -1]
-        lost_life = (info["lives"] < self._lives) & ~ended & self._settings.terminal_on_life_loss
-        self._lives = info["lives"]
-        self._ages = np.where(ended, 0, self._ages + 1)
-        rewards = scores.clip(-1, 1) if self._settings.clip_rewards else scores
-        return Outcome(
-            self._padded(observations), frames, scores, rewards, terminated | lost_life, ended, truncated & ~terminated
-        )
-
-    def close(self) -> None:
-        self._games.close()
-
-    def _padded(self, observations: np.ndarray) -> np.ndarray:
-        """Fill a new game's stack with its first frame, as Gymnasium does. The emulator's zeros compress badly."""
-        for game in np.flatnonzero(self._ages < self.spaces.stack - 1):
-            first = self.spaces.stack - 1 - self._ages[game]
-            observations[game, :first] = observations[game, first]
-        return observations
+def make_gymnasium(settings: EnvSettings, **kwargs: Any) -> gymnasium.Env:
+    spec, making = find_spec(settings.id), settings.id
+    try:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            env = gymnasium.make(spec, **{"disable_env_checker": True} | settings.kwargs | kwargs)
+        for making, arguments in settings.wrapper_calls:
+            env = import_object(making)(env, **arguments)
+    except BadInput:
+        raise
+    except (gymnasium.error.Error, ImportError, TypeError, ValueError, LookupError, AssertionError) as error:
+        raise BadInput(f"cannot make {making}: {type(error).__name__}: {error}") from error
+    return env
 
 
 class GymnasiumEnvironments:
-    """Any environment with a Box observation and discrete actions."""
-
-    def __init__(self, spec: EnvSpec, count: int) -> None:
-        self._id = spec.id
-        try:
-            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-                self._envs = [gymnasium.make(spec, disable_env_checker=True) for _ in range(count)]
-        except gymnasium.error.Error as error:
-            raise BadInput(f"cannot make {spec.id}: {error}") from error
-        observed, actions = self._envs[0].observation_space, self._envs[0].action_space
-        if not isinstance(actions, Discrete):
-            raise BadInput(f"Q-learning needs Discrete actions, and {spec.id} has {actions}")
-        if not isinstance(observed, Box):
-            raise BadInput(f"observations must be a Box, and {spec.id} has {observed}")
-        dtype = "uint8" if observed.dtype == np.uint8 else "float32"
-        self.spaces = Spaces(tuple(observed.shape), 1, dtype, int(actions.n), int(actions.start))
-        if self.spaces.frame_bytes > MAX_FRAME_BYTES:
-            raise BadInput(f"an observation of {spec.id} is {self.spaces.frame_bytes:,} bytes; the limit is 16 MiB")
+    def __init__(self, envs: list[gymnasium.Env], env_id: str) -> None:
+        self._id = env_id
+        self._envs = envs
+        self.spaces = describe(envs[0], env_id)
 
     def reset(self, seed: int | None) -> np.ndarray:
-        frames = [env.reset(seed=None if seed is None else seed + i)[0] for i, env in enumerate(self._envs)]
-        return self._checked(np.array(frames, self.spaces.dtype))
+        return self._frames([env.reset(seed=None if seed is None else seed + i)[0] for i, env in enumerate(self._envs)])
 
     def step(self, actions: np.ndarray) -> Outcome:
-        legal = (actions + self.spaces.first_action).tolist()
         seen, scored, terminations, truncations, _ = zip(
-            *(env.step(action) for env, action in zip(self._envs, legal, strict=True)), strict=True
+            *(env.step(self.spaces.legal(action)) for env, action in zip(self._envs, actions, strict=True)), strict=True
         )
-        frames = self._checked(np.array(seen, self.spaces.dtype))
-        rewards = np.array(scored, np.float64).reshape(len(legal))
+        frames = self._frames(seen)
+        rewards = np.array(scored, np.float64).reshape(len(actions))
         if not np.isfinite(rewards).all():
             raise NonFinite(f"{self._id} gave a non-finite reward")
         terminated = np.array(terminations, bool)
@@ -160,17 +73,21 @@ class GymnasiumEnvironments:
         observations = frames
         if ended.any():
             observations = frames.copy()
-            firsts = [self._envs[i].reset()[0] for i in np.flatnonzero(ended)]
-            observations[ended] = self._checked(np.array(firsts, self.spaces.dtype))
+            observations[ended] = self._frames([self._envs[i].reset()[0] for i in np.flatnonzero(ended)])
         return Outcome(observations, frames, rewards, rewards, terminated, ended, ended & ~terminated)
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
 
-    def _checked(self, frames: np.ndarray) -> np.ndarray:
-        if frames.shape[1:] != self.spaces.frame_shape:
-            raise BadInput(f"{self._id} declares observations shaped {self.spaces.frame_shape}, not {frames.shape[1:]}")
-        if self.spaces.dtype == "float32" and not np.isfinite(frames).all():
+    def _frames(self, observations: Any) -> np.ndarray:
+        spaces = self.spaces
+        try:
+            frames = np.array(list(map(spaces.as_array, observations)) if spaces.parts else observations, spaces.dtype)
+        except (LookupError, TypeError, ValueError) as error:
+            raise BadInput(f"{self._id} gave an observation that does not fit its space: {error!r}") from error
+        if frames.shape[1:] != spaces.frame_shape:
+            raise BadInput(f"{self._id} declares observations shaped {spaces.frame_shape}, not {frames.shape[1:]}")
+        if spaces.dtype == "float32" and not np.isfinite(frames).all():
             raise NonFinite(f"{self._id} gave a non-finite observation")
         return frames

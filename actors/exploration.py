@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from brickyard.core.settings import ExplorationSettings
+from brickyard.core.settings import Settings
 
 
 class Rungs(NamedTuple):
@@ -14,14 +14,24 @@ class Rungs(NamedTuple):
     headline: np.ndarray  # [E] whether the environment's games count towards the run's score
 
 
-def rungs(settings: ExplorationSettings, rank: int, actors: int, envs: int, steps: int) -> Rungs:
+def fall_left(settings: Settings, steps: int, updates: int) -> float:
+    """How much of its fall from 1 each epsilon still has before it."""
+    exploration = settings.exploration
+    if exploration.random_warmup and steps < settings.replay.warmup_steps:
+        return 1.0
+    if exploration.epsilon_decay_updates:
+        return max(0.0, 1 - updates / exploration.epsilon_decay_updates)
+    return max(0.0, 1 - steps / exploration.epsilon_decay_steps) if exploration.epsilon_decay_steps else 0.0
+
+
+def rungs(settings: Settings, rank: int, actors: int, steps: int, updates: int) -> Rungs:
     """Actor `rank` takes every `actors`-th rung, so that losing one actor loses neither end of the ladder.
 
     The least exploring quarter of all the environments makes the headline score.
     """
+    base, alpha, envs = settings.exploration.epsilon_base, settings.exploration.epsilon_alpha, settings.actors.envs
     top = actors * envs - 1
     mine = rank + actors * np.arange(envs)
-    final = settings.epsilon_base ** (1 + settings.epsilon_alpha * mine / max(top, 1))
-    remaining = max(0.0, 1 - steps / settings.epsilon_decay_steps) if settings.epsilon_decay_steps else 0.0
-    all_alike = settings.epsilon_alpha == 0 or settings.epsilon_base in (0, 1)
-    return Rungs(final + (1 - final) * remaining, (mine >= 0.75 * top) | all_alike)
+    final = base ** (1 + alpha * mine / max(top, 1))
+    all_alike = alpha == 0 or base in (0, 1)
+    return Rungs(final + (1 - final) * fall_left(settings, steps, updates), (mine >= 0.75 * top) | all_alike)

@@ -15,7 +15,8 @@ HEAD = """\
 
 A setting goes in a TOML file (`[replay]`, then `capacity = 1e6`) or on the command line (`--set replay.capacity=1e6`).
 What a file leaves out has the default below. The presets in `configs/` are such files, and
-`brickyard train PRESET --dry-run` prints one with every value filled in.
+`brickyard train PRESET --dry-run` prints one with every value filled in. [usage.md](usage.md#config-files) says how a
+file extends another.
 
 `docs/make_settings.py` writes this page.
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from brickyard.algorithms.q_learning import Batch
+from brickyard.algorithms.dqn import Batch
 from brickyard.core.blueprint import Blueprint
 from brickyard.core.messages import PriorityUpdate, Sample
 

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Collection
 
-from brickyard.core.messages import NotYet, PriorityUpdate, Sample
+from brickyard.core.messages import NotYet, PriorityUpdate, Round, Sample, Version
 
 
 class Feed:
@@ -14,23 +14,26 @@ class Feed:
     """
 
     def __init__(self) -> None:
-        self._replies: dict[int, Sample | NotYet] = {}
+        self._replies: dict[int, Sample | Round | NotYet] = {}
+        self.last_round: Version | None = None
         self._settled: deque[PriorityUpdate] = deque()
 
     def wants(self, shard: int) -> bool:
-        return not isinstance(self._replies.get(shard), Sample)
+        return not isinstance(self._replies.get(shard), Sample | Round)
 
-    def receive(self, shard: int, reply: Sample | NotYet) -> None:
+    def receive(self, shard: int, reply: Sample | Round | NotYet) -> None:
+        if isinstance(reply, Round):
+            self.last_round = reply.version
         self._replies[shard] = reply
 
-    def take(self, shards: Collection[int]) -> list[Sample]:
+    def take(self, shards: Collection[int]) -> list[Sample | Round]:
         """The gathered samples, or none while one of the live `shards` is worth waiting for."""
         for shard in shards:
             reply = self._replies.get(shard)
             if reply is None or (isinstance(reply, NotYet) and reply.worth_waiting):
                 return []
         replies, self._replies = self._replies, {}
-        return [reply for reply in replies.values() if isinstance(reply, Sample)]
+        return [reply for reply in replies.values() if not isinstance(reply, NotYet)]
 
     def settle(self, updates: list[PriorityUpdate]) -> None:
         """Queue new priorities for the next request to their shards."""

@@ -31,7 +31,7 @@ def choose_hardware(settings: Settings) -> Hardware:
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         native = any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16"))
-    bf16 = native and settings.learner.precision == "auto" and settings.network.torso != "mlp"
+    bf16 = native and settings.learner.precision == "auto" and settings.network.torso.endswith("-cnn")
     return Hardware(torch.device("cuda" if on_gpu else "cpu"), bf16)
 
 

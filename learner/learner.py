@@ -1,114 +1,101 @@
-"""The learner: one update at a time, with no wait for the device until a delivery is used up."""
+"""What every learner has: an algorithm, its optimisers, and a delivery that it works through a batch at a time."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
+from collections.abc import Generator, Mapping
+from typing import Any
 
 import numpy as np
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from brickyard.algorithms.q_learning import Loss, QLearning, priorities
+from brickyard.algorithms.registry import find_algorithm
 from brickyard.core.blueprint import Blueprint
 from brickyard.core.errors import NonFinite
 from brickyard.core.messages import PriorityUpdate, Version
-from brickyard.core.networks import QNetwork, serialise
+from brickyard.core.networks import Network, serialise
 from brickyard.core.reports import Clock, LearnerReport, Stopwatch
-from brickyard.core.settings import LearnerSettings
-from learner.delivery import Delivery
 from learner.hardware import Hardware
+from learner.optimisers import Optimisers
+
+Work = Generator[list[PriorityUpdate] | None]  # yields None after each batch but the last, and then the new priorities
 
 
-def make_optimizer(settings: LearnerSettings, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
-    rate, epsilon = settings.learning_rate, settings.optimizer_epsilon
-    if settings.optimizer == "adam":
-        return torch.optim.Adam(parameters, rate, eps=epsilon, fused=True)
-    return torch.optim.RMSprop(parameters, rate, alpha=0.95, eps=epsilon, centered=True, foreach=True)
-
-
-class Learner:
+class Learner(ABC):
     def __init__(self, blueprint: Blueprint, hardware: Hardware, incarnation: int, clock: Clock) -> None:
-        self._settings = settings = blueprint.settings
+        self._blueprint = blueprint
         self.hardware = hardware
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(settings.seed)
-            network = QNetwork(settings.network, blueprint.spaces, blueprint.reference)
-        network.bf16 = hardware.bf16
-        self.algorithm = QLearning(settings.algorithm, network).to(hardware.device)
-        self._parameters = list(network.parameters())
-        self._optimizer = make_optimizer(settings.learner, self._parameters)
-        self._delivery: Delivery | None = None
-        self._losses: list[Loss] = []
-        self._unreported: list[list[float]] = []  # the loss and the mean Q of each update
+        settings = blueprint.settings
+        torch.manual_seed(settings.seed)
+        self.algorithm = find_algorithm(settings.algorithm.name)(blueprint).to(hardware.device)
+        torch.manual_seed(int(blueprint.random(incarnation).integers(2**63)))  # for a user's dropout or noise
+        for network in self.algorithm.modules():
+            if isinstance(network, Network):
+                network.bf16 = hardware.bf16
+        self._optimisers = Optimisers(settings.learner, self.algorithm.optimised())
+        self._work: Work | None = None
+        self._updates = self._samples = 0
+        self._sums: dict[str, float] = defaultdict(float)
         self.version = Version(incarnation, 0)
         self.stopwatch = Stopwatch(clock)
 
+    @abstractmethod
+    def unpack(self, replies: list[Any], random: np.random.Generator) -> Any:
+        """The shards' replies as a delivery. It may be called from another thread."""
+
     @property
     def hungry(self) -> bool:
-        return self._delivery is None
+        return self._work is None
 
-    def accept(self, delivery: Delivery) -> None:
-        self._delivery = delivery
+    def accept(self, delivery: Any) -> None:
+        self._work = self._work_through(delivery)
 
     def update(self) -> list[PriorityUpdate]:
         """Learn from the delivery's next batch. After its last, return the new priorities of them all."""
-        delivery = self._delivery
-        assert delivery is not None, "a hungry learner cannot update"
-        with self.stopwatch.timing("decoding"):
-            batch = delivery.decode(len(self._losses))
-        with self.stopwatch.timing("busy"):
-            loss = self.algorithm.loss(batch)
-            self._optimizer.zero_grad()
-            loss.value.backward()
-            if max_norm := self._settings.learner.max_grad_norm:
-                nn.utils.clip_grad_norm_(self._parameters, max_norm, foreach=True)
-            self._optimizer.step()
-            self.version = self.version._replace(update=self.version.update + 1)
-            self.algorithm.after_update(self.version.update)
-            self._losses.append(loss._replace(value=loss.value.detach()))
-            return self._settle(delivery) if len(self._losses) == len(delivery) else []
+        assert self._work, "a hungry learner cannot update"
+        if (priorities := next(self._work)) is not None:
+            self._work = None
+        return priorities or []
 
     def weights(self) -> bytes:
         return self._serialise(self.algorithm.online.state_dict())
 
     def state(self) -> bytes:
-        """Both networks, the optimiser's moments and the count of updates."""
-        tensors = {**self.algorithm.state_dict(), "updates": torch.tensor(self.version.update)}
-        for index, moments in self._optimizer.state_dict()["state"].items():
-            tensors |= {f"optimizer.{index}.{name}": moment for name, moment in moments.items()}
-        return self._serialise(tensors)
+        """Every network, the optimisers' moments and the count of updates."""
+        updates = torch.tensor(self.version.update)
+        return self._serialise({**self.algorithm.state_dict(), **self._optimisers.state(), "updates": updates})
 
     def restore(self, state: bytes) -> None:
         tensors = safetensors.torch.load(state)
         self.version = self.version._replace(update=int(tensors.pop("updates")))
-        moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
-        for key in [key for key in tensors if key.startswith("optimizer.")]:
-            _, index, name = key.split(".")
-            moment = tensors.pop(key)
-            if name != "step":  # fused kernels walk a moment and its parameter in memory order, so layouts must agree
-                moment = torch.empty_like(self._parameters[int(index)]).copy_(moment)
-            moments[int(index)][name] = moment
+        self._optimisers.restore(tensors)
         self.algorithm.load_state_dict(tensors)
-        self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": moments})
 
     def report(self) -> LearnerReport:
-        updates = len(self._unreported)
-        loss_sum, q_sum = np.reshape(self._unreported, (-1, 2)).sum(0).tolist()
-        self._unreported = []
-        samples = updates * self._settings.learner.batch_size
-        return LearnerReport(self.stopwatch.lap(), updates, samples, loss_sum, q_sum, str(self.hardware))
+        report = LearnerReport(self.stopwatch.lap(), self._updates, self._samples, dict(self._sums), str(self.hardware))
+        self._updates = self._samples = 0
+        self._sums.clear()
+        return report
 
-    def _settle(self, delivery: Delivery) -> list[PriorityUpdate]:
-        values, errors, q_means = (torch.stack(column) for column in zip(*self._losses, strict=True))
-        table = torch.column_stack([values, q_means, errors]).cpu().numpy()
-        self._delivery, self._losses = None, []
-        if not np.isfinite(table).all():
+    @abstractmethod
+    def _work_through(self, delivery: Any) -> Work: ...
+
+    def _count_update(self) -> None:
+        self.version = self.version._replace(update=self.version.update + 1)
+        self.algorithm.after_update(self.version.update)
+
+    def _log(self, updates: int, samples: int, sums: Mapping[str, float]) -> None:
+        if not np.isfinite(list(sums.values())).all():
             raise self._diverged()
-        self._unreported += table[:, :2].tolist()
-        return delivery.address(priorities(table[:, 2:], self._settings.replay.priority_exponent))
+        self._updates += updates
+        self._samples += samples
+        for name, value in sums.items():
+            self._sums[name] += value
 
     def _serialise(self, tensors: dict[str, Tensor]) -> bytes:
         """Nothing non-finite leaves the learner, so neither actors nor checkpoints ever hold it."""
-        if not torch.stack([tensor.isfinite().all().cpu() for tensor in tensors.values()]).all():
+        if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise self._diverged()
         return serialise(tensors)
 

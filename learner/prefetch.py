@@ -3,11 +3,12 @@
 import queue
 import threading
 from collections.abc import Callable
+from typing import Generic, TypeVar
 
-from learner.delivery import Delivery
+Delivery = TypeVar("Delivery")
 
 
-class Prefetcher:
+class Prefetcher(Generic[Delivery]):
     """Calls `fetch` again and again on a thread that lives as long as the process. At most two deliveries wait."""
 
     def __init__(self, fetch: Callable[[], Delivery | None]) -> None:

@@ -1,6 +1,6 @@
 """One replay shard. It never blocks: it takes every insert, and answers with "pause" or "not yet"."""
 
-from typing import NamedTuple
+from collections.abc import Collection
 
 import numpy as np
 
@@ -17,16 +17,15 @@ from brickyard.core.messages import (
 )
 from brickyard.core.reports import Clock, ReplayReport, Stopwatch
 from replay_server.limiter import Limiter
+from replay_server.pages import PAGE_BYTES, Page
+from replay_server.rounds import RoundServer
 from replay_server.table import Table
 
-PAGE_BYTES = 2**20
 
-
-class Page(NamedTuple):
-    """Part of a shard's contents, for a checkpoint."""
-
-    message: bytes
-    rest: range  # the keys still to be read
+def make_server(blueprint: Blueprint, incarnation: int, clock: Clock) -> "ReplayServer | RoundServer":
+    if blueprint.on_policy:
+        return RoundServer(blueprint, clock)
+    return ReplayServer(blueprint, incarnation, blueprint.random(incarnation), clock)
 
 
 class ReplayServer:
@@ -53,7 +52,10 @@ class ReplayServer:
         self._inserted_steps = self._lag_sum = self._stale_priorities = 0
         self.stopwatch = Stopwatch(clock)
 
-    def insert(self, message: bytes, version: Version | None) -> InsertReply:
+    def call_roll(self, actors: Collection[int]) -> None:
+        """A replay takes steps from any actor."""
+
+    def insert(self, message: bytes, version: Version | None, actor: int = 0) -> InsertReply:
         """Store the chunks, perhaps none, of an actor that holds the weights of `version`."""
         with self.stopwatch.timing("busy"):
             steps = self._store(message)

@@ -47,11 +47,11 @@ def cli(monkeypatch, capsys):
 
 @pytest.fixture
 def train(cli, tmp_path):
-    """A quick `--local` run of the cartpole preset. Returns its folder."""
+    """A quick `--local` run of a preset, by default cartpole. Returns its folder."""
 
-    def run(*arguments, out="run", settings=None, expect=0):
+    def run(*arguments, out="run", preset="cartpole", settings=None, expect=0):
         changes = assignments(QUICK | (settings or {}))
-        run.result = cli("train", "cartpole", "--local", "--out", out, *changes, *arguments, expect=expect)
+        run.result = cli("train", preset, "--local", "--out", out, *changes, *arguments, expect=expect)
         return tmp_path / out
 
     return run

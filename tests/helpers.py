@@ -5,11 +5,11 @@ import numpy as np
 import torch
 
 from brickyard.core.messages import SampleRequest, Version, Weights
-from brickyard.training.config import load_settings
 from brickyard.training.planning import make_plan
 from replay_server.server import ReplayServer
 
 BREAKOUT = "BreakoutNoFrameskip-v4"
+CLASSICS = ["dqn", "double-dqn", "averaged-dqn", "reinforce", "batch-pg"]
 CPU = torch.device("cpu")
 QUICK = {
     "replay.warmup_steps": 100,
@@ -23,9 +23,9 @@ QUICK = {
 }
 
 
-def blueprint_for(env, settings=None):
+def blueprint_for(env, settings=None, preset="breakout"):
     changes = {"env.id": env, "replay.warmup_steps": 0, **(settings or {})}
-    return replace(make_plan(load_settings("breakout", changes)).blueprint, replay_bytes=2**40)
+    return replace(make_plan(preset, changes).blueprint, replay_bytes=2**40)
 
 
 def server_for(blueprint, incarnation=1):

@@ -93,7 +93,7 @@ def test_decoded_samples_equal_the_naive_account(monkeypatch, env_id, n, chunk_s
     settings |= {"actors.envs": ENVS, "atari.max_frames": MAX_FRAMES, "replay.capacity": 150}
     settings |= {"replay.priority_exponent": 0, "learner.batch_size": 16, "learner.batches_per_request": 4}
     blueprint = blueprint_for(env_id, settings | {"replay.samples_per_step": 4 if env_id == BREAKOUT else 2})
-    spy = Spy(make_environments(env_id, ENVS, blueprint.settings.atari))
+    spy = Spy(make_environments(blueprint.settings.env, ENVS, blueprint.settings.atari))
     monkeypatch.setattr(actor_module, "make_environments", lambda *_: spy)
     random = np.random.default_rng(0)
     actor, server = actor_module.Actor(blueprint, random, time.perf_counter), server_for(blueprint)

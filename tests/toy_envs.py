@@ -4,15 +4,15 @@ import time
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
 
 class Toy(gymnasium.Env):
     """Pays 1 a step for ever. `mishap` happens once it is older than the launcher's trial of it."""
 
-    def __init__(self, mishap=None, observations=None, step_seconds=0):
+    def __init__(self, mishap=None, observations=None, step_seconds=0, actions=None):
         self.observation_space = observations or Box(0, 1, (2,), np.float64)
-        self.action_space = Discrete(2)
+        self.action_space = actions or Discrete(2)
         self.mishap, self.step_seconds, self.age = mishap, step_seconds, 0
 
     def reset(self, *, seed=None, options=None):
@@ -82,6 +82,55 @@ class Coin(Toy):
         return np.ones(2), 1.0, self.left == 0, False, {}
 
 
+class Disguised(gymnasium.ObservationWrapper):
+    """The quiz, with its answer shown in another kind of space."""
+
+    def __init__(self, space, show):
+        super().__init__(Quiz())
+        self.observation_space, self.show = space, show
+
+    def observation(self, observation):
+        return self.show(int(observation.argmax()))
+
+
+def stripe(answer, shape):
+    picture = np.zeros(shape, np.uint8)
+    picture[..., answer * shape[-2] // 3 : (answer + 1) * shape[-2] // 3, :] = 255
+    return picture
+
+
+DISGUISES = {
+    "discrete": (Discrete(3, start=-1), lambda a: a - 1),
+    "multi": (MultiDiscrete([2, 3], start=[4, 1]), lambda a: np.array([5, a + 1])),
+    "tuple": (Tuple([Box(0, 1, (2,)), Discrete(3)]), lambda a: (np.ones(2, np.float32), a)),
+    "dict": (
+        Dict(z=MultiBinary(2), a=Dict(b=Tuple([Discrete(3)]))),
+        lambda a: {"z": np.array([1, 0], np.int8), "a": {"b": (a,)}},
+    ),
+    "icon": (Box(0, 255, (5, 6, 3), np.uint8), lambda a: stripe(a, (5, 6, 3))),
+    "picture": (Box(0, 255, (38, 45, 3), np.uint8), lambda a: stripe(a, (38, 45, 3))),
+    "planes": (Box(0, 255, (2, 36, 40), np.uint8), lambda a: stripe(a, (2, 36, 40))),
+}
+
+
+class Corridor(gymnasium.Env):
+    """Three forks. Only the turns 1, 0, 1 lead to the prize, which comes at the end."""
+
+    observation_space = Discrete(4)
+    action_space = Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.turns = []
+        return 0, {}
+
+    def step(self, action):
+        self.turns.append(action)
+        right = self.turns == [1, 0, 1][: len(self.turns)]
+        done = len(self.turns) == 3 or not right
+        return len(self.turns), float(done and right), done, False, {}
+
+
 def register(name, entry_point, max_episode_steps=None, **kwargs):
     gymnasium.register(f"{name}-v0", entry_point, max_episode_steps=max_episode_steps, kwargs=kwargs)
 
@@ -94,6 +143,8 @@ register("NanReward", Toy, 20, mishap="reward")
 register("InfObservation", Toy, 20, mishap="observation")
 register("HugeReward", Toy, 20, mishap="huge")
 register("DictObservation", Toy, observations=Dict(a=Discrete(2)))
+register("TextObservation", Toy, observations=Dict(a=Text(5)))
+register("ManyButtons", Toy, actions=MultiDiscrete([2, 2]))
 register("WrongShape", Toy, observations=Box(0, 1, (3,)))
 register("NoiseVector", Noise, 23, shape=(5,), dtype=np.float64)
 register("NoiseBytes", Noise, 23, shape=(3, 7), dtype=np.uint8)
@@ -102,3 +153,5 @@ register("NoiseLarge", Noise, 23, shape=(210, 160, 3), dtype=np.uint8)
 register("Quiz", Quiz)
 register("NoPrize", Quiz, prize=0.0)
 register("Coin", Coin)
+register("Corridor", Corridor)
+register("Disguised", lambda disguise: Disguised(*DISGUISES[disguise]))

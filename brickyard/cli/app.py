@@ -67,7 +67,7 @@ def train(
     changes = dict(map(config.parse_assignment, assignments or []))
     changes |= given({"steps": steps, "episodes": episodes, "minutes": minutes, "seed": seed})
     changes |= given({"env.id": env, "actors.count": actors, "learner.device": device})
-    settings = config.load_settings(preset, changes)
+    config.load_settings(preset, changes)
     folder = RunFolder(
         out or Path("runs", f"{Path(preset).stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
     )
@@ -77,10 +77,10 @@ def train(
 
     if dry_run:
         with redirect_stdout(sys.stderr):  # the user's environment may print
-            resolved = launcher.dry_run(settings, address, local)
+            resolved = launcher.dry_run(launcher.make_plan(preset, changes), address, local)
         print(resolved, end="")
     else:
-        launcher.train(settings, folder, address, local)
+        launcher.train(launcher.make_plan(preset, changes), folder, address, local)
 
 
 @app.command()
@@ -153,7 +153,7 @@ def evaluate(
 def presets() -> None:
     """List the presets."""
     for name, summary in config.presets().items():
-        print(f"{name:<10}{summary}")
+        print(f"{name:<14}{summary}")
 
 
 def main() -> None:

@@ -11,7 +11,6 @@ from typing import Any
 
 from brickyard.cli.display import Display
 from brickyard.core.errors import BadInput
-from brickyard.core.settings import Settings
 from brickyard.core.user_code import code_folder_for, use_modules_in
 from brickyard.reports.evaluation import play
 from brickyard.training.allocation import usable_cpus, usable_memory_bytes
@@ -19,14 +18,15 @@ from brickyard.training.checkpoints import Checkpoint, latest_checkpoint
 from brickyard.training.config import load_settings, to_toml
 from brickyard.training.folder import Record, RunFolder
 from brickyard.training.local import LocalRunner
+from brickyard.training.origin import first_state
 from brickyard.training.planning import Plan, make_plan, most_actors, replay_ceiling
 from brickyard.training.run import Ending, Machine, Run, Runner, limit_met
 from learner.hardware import choose_hardware
 
 
-def dry_run(settings: Settings, address: str | None, local: bool) -> str:
+def dry_run(plan: Plan, address: str | None, local: bool) -> str:
     """The resolved settings as TOML, after every check that needs no cluster."""
-    plan = make_plan(settings)
+    first_state(plan.blueprint)
     if _cluster_address(address, local) is None:
         _fit_this_machine(plan, local)
     notes = f"# A full replay takes about {plan.blueprint.replay_bytes / 1e6:,.0f} MB.\n"
@@ -35,14 +35,14 @@ def dry_run(settings: Settings, address: str | None, local: bool) -> str:
     return notes + to_toml(plan.blueprint.settings)
 
 
-def train(settings: Settings, folder: RunFolder, address: str | None, local: bool) -> None:
+def train(plan: Plan, folder: RunFolder, address: str | None, local: bool) -> None:
     with Display() as display, ExitStack() as held:
 
         def claim() -> None:
             held.enter_context(folder.driving())
             folder.check_unused()  # again: another driver may have come and gone meanwhile
 
-        _drive(make_plan(settings), folder, None, Path.cwd(), address, local, display, claim)
+        _drive(plan, folder, None, Path.cwd(), address, local, display, claim)
 
 
 def resume(folder: RunFolder, changes: dict[str, Any], address: str | None, local: bool | None) -> None:
@@ -55,9 +55,9 @@ def resume(folder: RunFolder, changes: dict[str, Any], address: str | None, loca
         elif reason := limit_met(settings, checkpoint.totals):
             display.say("end", f"nothing to do ({reason}); a higher --steps, --episodes or --minutes goes further")
             return
-        code_folder = code_folder_for(settings.env.id, record.code_folder)
+        code_folder = code_folder_for(settings.modules, record.code_folder)
         use_modules_in(code_folder)
-        plan = make_plan(settings)
+        plan = make_plan(folder.config, changes)
         if checkpoint:
             checkpoint.check_fits(plan.blueprint)
             plan = replace(plan, blueprint=replace(plan.blueprint, reference=checkpoint.reference()))
@@ -78,6 +78,7 @@ def _drive(
 ) -> None:
     settings, address = plan.blueprint.settings, _cluster_address(address, local)
     machine, ceiling = _fit_this_machine(plan, local) if address is None else (None, None)
+    state = None if checkpoint else first_state(plan.blueprint)
     with ExitStack() as stack:
         if local:
             assert ceiling
@@ -90,6 +91,7 @@ def _drive(
         claim_folder()
         blueprint = replace(plan.blueprint, replay_bytes=runner.replay_bytes)
         run = Run(folder, blueprint, checkpoint, display, lambda policy, seed: play(policy, settings.evaluation, seed))
+        run.first_state = state
         folder.write_record(Record(local, str(code_folder), plan.sticky_actions))
         stack.enter_context(_stopping_on_signals(run))  # after Ray has started, for it sets a handler of its own
         run.start(runner.where, None if local else machine)

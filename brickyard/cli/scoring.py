@@ -11,7 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from brickyard.cli.display import PLAIN_LINE_SECONDS
 from brickyard.core.errors import BadInput
-from brickyard.core.policy import Policy
+from brickyard.core.policy import Policy, read_policy
 from brickyard.core.user_code import code_folder_for, use_modules_in
 from brickyard.reports.evaluation import Game, play, summarise
 from brickyard.training.config import validate
@@ -21,14 +21,9 @@ from brickyard.training.folder import RunFolder
 def evaluate(path: Path, changes: dict[str, Any], trust: bool) -> dict[str, Any]:
     """`changes` holds `seed` and any `evaluation.` settings; the others are the policy's own."""
     torch.set_num_threads(1)
-    policy = Policy.load(path)
+    policy = open_policy(path, trust)
     own = {f"evaluation.{key}": value for key, value in asdict(policy.card.evaluation).items()}
     settings = validate(own | changes)
-    if module := policy.card.env_id.rpartition(":")[0]:
-        if not path.is_dir() and not trust:
-            raise BadInput(f"{path} would import the Python module {module!r}; add --trust if you trust it")
-        if path.is_dir():
-            use_modules_in(code_folder_for(policy.card.env_id, RunFolder(path).record().code_folder))
     games: list[Game] = []
     console, printed_at = Console(stderr=True), time.monotonic()
     columns = (BarColumn(), MofNCompleteColumn(), TextColumn("games, {task.fields[turns]:,} turns"))
@@ -41,3 +36,13 @@ def evaluate(path: Path, changes: dict[str, Any], trust: bool) -> dict[str, Any]
                 printed_at = time.monotonic()
                 console.print(f"{len(games)} of {settings.evaluation.episodes} games played", highlight=False)
     return summarise(policy, settings.evaluation, settings.seed, games)
+
+
+def open_policy(path: Path, trust: bool) -> Policy:
+    """A run's folder is trusted like a script. A bare file that names a module is not, unless the user says so."""
+    card, _ = read_policy(path)
+    if card.modules and path.is_dir():
+        use_modules_in(code_folder_for(card.modules, RunFolder(path).record().code_folder))
+    elif card.modules and not trust:
+        raise BadInput(f"{path} would import the Python module {card.modules[0]!r}; add --trust if you trust it")
+    return Policy.load(path, trust=True)

@@ -42,6 +42,7 @@ def learning_line(status: Status) -> str:
     parts = [f"{status['updates']:,} updates"]
     if status["loss"] is not None:
         parts += [f"{status['samples_per_second']:,.0f} samples/s", f"loss {status['loss']:.3g}"]
+    if status["q_mean"] is not None:
         parts.append(f"Q {status['q_mean']:.3g}")
     if status["weight_lag"] is not None:
         parts.append(f"weight lag {status['weight_lag']:.0f} updates")
@@ -99,6 +100,8 @@ def evaluation_page(result: dict[str, Any]) -> str:
     if capped := sum(result["capped"]):
         lines.append(f"{capped} of the games were cut off at the cap")
     terms = f"whole games, unclipped rewards, epsilon {protocol['epsilon']:g}, seed {protocol['seed']}"
+    if "sample" in protocol:
+        terms += ", actions drawn from the policy" if protocol["sample"] else ", the likeliest actions"
     if "max_frames" in protocol:
         terms += f", at most {protocol['max_frames']:,} frames, {protocol['frames_per_step']} frames a step"
         terms += f", up to {protocol['max_noops']} no-ops, sticky actions {protocol['sticky_actions']:g}"

@@ -6,7 +6,8 @@ from typing import Any
 import ray
 import torch
 
-from actors.actor import Actor
+from actors.actor import make_actor
+from brickyard.cluster.backoff import Backoff
 from brickyard.cluster.controls import ActorControl
 from brickyard.cluster.shard_line import NoAnswer, ShardLine
 from brickyard.core.blueprint import Blueprint
@@ -16,7 +17,6 @@ from brickyard.core.reports import ActorReport
 MESSAGE_SECONDS = 0.1  # a call costs milliseconds, so chunks are sent in batches
 WEIGHTS_SECONDS = 0.2
 PATIENCE_SECONDS = 2.0
-MAX_BACKOFF = 5  # times the control's `poll_seconds`
 
 
 class ActorLoop:
@@ -24,13 +24,14 @@ class ActorLoop:
 
     def __init__(self, blueprint: Blueprint, incarnation: int) -> None:
         torch.set_num_threads(1)
-        self.actor = Actor(blueprint, blueprint.random(incarnation), time.perf_counter)
+        self.actor = make_actor(blueprint, incarnation, time.perf_counter)
+        self._incarnation = incarnation
         self._message_steps = blueprint.settings.actors.envs * blueprint.settings.actors.chunk_steps
         self._turn = incarnation  # which shard is next
         self._call: tuple[int, Any] | None = None  # a shard, and its reply to come
         self._carrying = False  # whether that call holds chunks
         self._play_until: float | None = None
-        self._refusals = 0
+        self._backoff = Backoff(eager=blueprint.on_policy)
         self._incoming: Weights | None = None
         self._line = ShardLine(blueprint.settings.cluster.silence_seconds)
 
@@ -43,7 +44,8 @@ class ActorLoop:
                 self._listen(control, control.seconds)
             elif self._play_until is not None and self.actor.steps < control.most_steps:
                 self.actor.step(control.rungs)
-                if time.monotonic() >= self._play_until or self.actor.outbox_steps >= self._message_steps:
+                full = self.actor.outbox_steps >= self._message_steps
+                if full or time.monotonic() >= self._play_until or not self.actor.can_play:
                     self._play_until = None
             elif control.shards and self._play_until is None:
                 self._send(control)
@@ -54,7 +56,8 @@ class ActorLoop:
     def _send(self, control: ActorControl) -> None:
         shard = sorted(control.shards)[self._turn % len(control.shards)]
         self._carrying = self.actor.outbox_steps > 0
-        self._call = shard, control.shards[shard].insert.remote(self.actor.take_message(), self.actor.version)
+        message = self.actor.take_message()
+        self._call = shard, control.shards[shard].insert.remote(message, self.actor.version, self._incarnation)
 
     def _listen(self, control: ActorControl, seconds: float) -> None:
         assert self._call
@@ -67,15 +70,15 @@ class ActorLoop:
         self._call = None
         if not reply.pause and reply.weights:
             self._load(reply.weights)
-        if reply.pause or self.actor.version is None:
+        self.actor.hold(reply.tickets)
+        if reply.pause or not self.actor.can_play:
             self._turn += 1
             with self.actor.stopwatch.timing("paused"):
-                self._refusals += 1
-                time.sleep(control.poll_seconds * min(self._refusals, MAX_BACKOFF) / max(1, len(control.shards)))
+                self._backoff.sleep(control.poll_seconds / max(1, len(control.shards)))
         elif self._carrying and len(control.shards) > 1:
             self._turn += 1  # the next chunks go to the next shard, so the leave to play must be that shard's
         else:
-            self._refusals = 0
+            self._backoff.reset()
             self._play_until = time.monotonic() + MESSAGE_SECONDS
 
     def _load(self, offered: Weights) -> None:

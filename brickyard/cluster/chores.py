@@ -14,9 +14,8 @@ from brickyard.cluster.heap import release_free_memory
 from brickyard.cluster.pages import PIECES
 from brickyard.core.errors import NonFinite, RunFailed
 from brickyard.core.policy import Policy
-from brickyard.training.checkpoints import pages
 from brickyard.training.run import Run
-from replay_server.server import Page
+from replay_server.pages import Page, pages
 
 PARTING_SECONDS = 10.0
 

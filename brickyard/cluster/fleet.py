@@ -134,7 +134,7 @@ class Fleet:
             f", from checkpoint {checkpoint.path.name}" if checkpoint else ", from nothing: no checkpoint yet"
         )
         if worker.role == "learner":
-            state = checkpoint.learner_state() if checkpoint else None
+            state = checkpoint.learner_state() if checkpoint else run.first_state
             blueprint, spare_cpus = self._placement.equip_learner(run.blueprint)
             yield [handle.start.remote(blueprint, process.incarnation, state, spare_cpus)]
             return

@@ -14,7 +14,7 @@ import ray
 from brickyard.cluster.heap import release_free_memory
 from brickyard.cluster.pages import split
 from brickyard.core.blueprint import Blueprint
-from brickyard.core.messages import InsertReply, NotYet, Sample, SampleRequest, Version
+from brickyard.core.messages import InsertReply, NotYet, Round, Sample, SampleRequest, Version
 from brickyard.core.reports import ActorReport, LearnerReport, ReplayReport, Times
 from brickyard.core.user_code import use_modules_in
 
@@ -73,12 +73,12 @@ class ReplayServer(Host):
     def start(self, blueprint: Blueprint, incarnation: int) -> None:
         from replay_server import server
 
-        self.server = server.ReplayServer(blueprint, incarnation, blueprint.random(incarnation), time.perf_counter)
+        self.server = server.make_server(blueprint, incarnation, time.perf_counter)
 
-    def insert(self, message: bytes, version: Version | None) -> InsertReply:
-        return self.server.insert(message, version)
+    def insert(self, message: bytes, version: Version | None, actor: int) -> InsertReply:
+        return self.server.insert(message, version, actor)
 
-    def sample(self, request: SampleRequest) -> Sample | NotYet:
+    def sample(self, request: SampleRequest) -> Sample | Round | NotYet:
         return self.server.sample(request)
 
     def page(self, keys: range | None) -> list[range | bytes]:
@@ -88,7 +88,8 @@ class ReplayServer(Host):
     def restore(self, *pieces: bytes) -> None:
         self.server.restore(b"".join(pieces))
 
-    def report(self) -> ReplayReport:
+    def report(self, actors: list[int]) -> ReplayReport:
+        self.server.call_roll(actors)
         report = self.server.report()
         self._every_few_seconds(report.times, f"{report.size:,} steps in {report.bytes / 1e6:,.1f} MB")
         return report
@@ -102,7 +103,7 @@ class Learner(Host):
 
     def run_for(self, control: "LearnerControl") -> tuple[LearnerReport, Version]:
         report = self.loop.run_for(control)
-        loss = f", loss {report.loss_sum / report.updates:.3g}" if report.updates else ""
+        loss = f", loss {report.sums['loss'] / report.updates:.3g}" if report.updates else ""
         self._every_few_seconds(report.times, f"update {self.loop.learner.version.update:,} on {report.hardware}{loss}")
         return report, self.loop.published.version
 

@@ -6,15 +6,15 @@ from typing import Any
 import ray
 import torch
 
+from brickyard.cluster.backoff import Backoff
 from brickyard.cluster.controls import LearnerControl, Shards
 from brickyard.cluster.shard_line import NoAnswer, ShardLine
 from brickyard.core.blueprint import Blueprint
 from brickyard.core.messages import NotYet, SampleRequest, Weights
 from brickyard.core.reports import LearnerReport
-from learner.delivery import Delivery
+from learner.factory import make_learner
 from learner.feed import Feed
 from learner.hardware import choose_hardware, cpu_threads
-from learner.learner import Learner
 from learner.prefetch import Prefetcher
 
 RETRY_SECONDS = 0.03
@@ -25,9 +25,8 @@ class LearnerLoop:
     def __init__(self, blueprint: Blueprint, incarnation: int, state: bytes | None, spare_cpus: int) -> None:
         torch.set_num_threads(cpu_threads(blueprint.settings, spare_cpus))
         torch.backends.cudnn.benchmark = True
-        self._blueprint = blueprint
         self._random = blueprint.random(incarnation)
-        self.learner = Learner(blueprint, choose_hardware(blueprint.settings), incarnation, time.perf_counter)
+        self.learner = make_learner(blueprint, choose_hardware(blueprint.settings), incarnation, time.perf_counter)
         if state:
             self.learner.restore(state)
         self._publish()
@@ -35,11 +34,13 @@ class LearnerLoop:
         self._line = ShardLine(blueprint.settings.cluster.silence_seconds)
         self._shards: Shards = {}
         self._calls: dict[int, Any] = {}
+        self._backoff = Backoff(eager=blueprint.on_policy)
+        self._publish_seconds = 0.0 if blueprint.on_policy else blueprint.settings.learner.publish_seconds
         self._prefetcher = Prefetcher(self._fetch)
 
     def run_for(self, control: LearnerControl) -> LearnerReport:
         self._shards = control.shards
-        learner, publish_seconds = self.learner, self._blueprint.settings.learner.publish_seconds
+        learner, publish_seconds = self.learner, self._publish_seconds
         deadline = time.monotonic() + control.seconds
         while time.monotonic() < deadline:
             if not learner.hungry:
@@ -57,19 +58,21 @@ class LearnerLoop:
         self.published = Weights(self.learner.version, ray.put(self.learner.weights()))
         self._published_at = time.monotonic()
 
-    def _fetch(self) -> Delivery | None:
+    def _fetch(self) -> Any:
         """One round of asking the shards, on the prefetch thread."""
         shards, feed = self._shards, self._feed
         self._calls = {shard: call for shard, call in self._calls.items() if shard in shards}
         for shard, handle in shards.items():
             if feed.wants(shard) and shard not in self._calls:
-                request = SampleRequest(feed.priorities_for(shard, shards), self.published, self.learner.version)
+                priorities = feed.priorities_for(shard, shards)
+                request = SampleRequest(priorities, self.published, self.learner.version, feed.last_round)
                 self._calls[shard] = handle.sample.remote(request)
         for shard, call in list(self._calls.items()):
             if (reply := self._line.answer(shard, call, WAIT_SECONDS)) is not NoAnswer.YET:
                 feed.receive(shard, NotYet(worth_waiting=False) if reply is NoAnswer.EVER else reply)
                 del self._calls[shard]
-        if samples := feed.take(shards):
-            return Delivery(samples, self._blueprint, self.learner.hardware.device, self._random)
-        time.sleep(RETRY_SECONDS)
+        if replies := feed.take(shards):
+            self._backoff.reset()
+            return self.learner.unpack(replies, self._random)
+        self._backoff.sleep(RETRY_SECONDS, longest=1)
         return None

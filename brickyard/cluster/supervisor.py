@@ -73,9 +73,10 @@ class Supervisor:
     def _poll_shards(self) -> None:
         if time.monotonic() - self._polled_at >= self._call_seconds:
             self._polled_at = time.monotonic()
+            roll = [process.incarnation for worker in self._fleet.actors if (process := worker.ready)]
             for worker in self._fleet.shards:
                 if (process := worker.ready) and not process.calls:
-                    process.calls.append(process.handle.report.remote())
+                    process.calls.append(process.handle.report.remote(roll))
 
     def _call_actors(self, actors: int) -> None:
         """Those from number `actors` up are told to leave."""
@@ -89,7 +90,7 @@ class Supervisor:
             while (process := worker.ready) and process.farewell is None and len(process.calls) < QUEUED_CALLS:
                 leave = worker.index not in ranks
                 rank = ranks.get(worker.index, 0)
-                ladder = rungs(settings.exploration, rank, players, settings.actors.envs, run.totals.steps)
+                ladder = rungs(settings, rank, players, run.totals.steps, run.totals.updates)
                 poll_seconds = max(0.05, players / 500)
                 control = ActorControl(seconds, shards, ladder, process.steps + steps_each, poll_seconds, leave)
                 process.calls.append(process.handle.run_for.remote(control))

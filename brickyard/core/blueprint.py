@@ -15,6 +15,7 @@ class Blueprint:
     spaces: Spaces
     reference: np.ndarray  # one frame; stored frames and the small CNN's input are differences from it
     replay_bytes: int  # the ceiling over all shards
+    on_policy: bool = False  # the algorithm learns a policy from rounds of whole games, not Q-values from a replay
 
     def codec(self) -> Codec:
         return Codec(self.reference, self.spaces.stack + self.settings.longest_chunk_steps)

@@ -25,5 +25,5 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> BadInput:
 
 def check_format(what: object, found: object, supported: int) -> None:
     """Refuse a stored file whose format this release does not know."""
-    if found != supported:
-        raise BadInput(f"{what} has format {found!r} and this Brickyard reads format {supported}; upgrade Brickyard")
+    if found not in range(1, supported + 1):
+        raise BadInput(f"{what} has format {found!r} and this Brickyard reads up to {supported}; upgrade Brickyard")

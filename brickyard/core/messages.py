@@ -57,10 +57,18 @@ class Weights:
     payload: Any  # safetensors bytes; between Ray workers, a reference to them
 
 
+class Ticket(NamedTuple):
+    """Leave to play one whole game of a round, on the weights of that round."""
+
+    version: Version
+    number: int
+
+
 @dataclass(frozen=True)
 class InsertReply:
     pause: bool
     weights: Weights | None  # only if newer than the actor's
+    tickets: tuple[Ticket, ...] = ()  # all that the actor now holds, so a lost reply does no harm
 
 
 @dataclass(frozen=True)
@@ -75,6 +83,7 @@ class SampleRequest:
     priorities: list[PriorityUpdate]
     weights: Weights
     learner_version: Version  # ahead of the weights between broadcasts
+    last_round: Version | None = None  # the one that the learner has already
 
 
 @dataclass(frozen=True)
@@ -84,6 +93,12 @@ class Sample:
     probabilities: np.ndarray  # [N] of one draw from this shard
     steps: np.ndarray  # [N] of STEP
     patches: bytes  # for each step in turn: its key's, its observation's, its next observation's
+
+
+@dataclass(frozen=True)
+class Round:
+    version: Version
+    trajectories: list[bytes]  # packed, in the order of their tickets
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A trained policy and its file: tensors and JSON, so opening one runs nothing."""
 
 import json
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -9,41 +10,56 @@ import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 
+from brickyard.core.blueprint import Blueprint
 from brickyard.core.errors import BadInput, check_format
 from brickyard.core.files import write_atomically
-from brickyard.core.networks import QNetwork, serialise
-from brickyard.core.settings import EvaluationSettings, NetworkSettings
+from brickyard.core.networks import Network, PolicyNetwork, QNetwork, serialise
+from brickyard.core.settings import TORSOS, EnvSettings, EvaluationSettings, NetworkSettings
 from brickyard.core.spaces import Spaces
+from brickyard.core.user_code import modules_in
 
 POLICY_FILE = "policy.safetensors"
-FORMAT = 1
-
-
-def epsilon_greedy(q_values: np.ndarray, epsilons: np.ndarray | float, random: np.random.Generator) -> np.ndarray:
-    """Values [B, actions] to actions [B], counted from 0."""
-    count, actions = q_values.shape
-    return np.where(random.random(count) < epsilons, random.integers(actions, size=count), q_values.argmax(1))
+FORMAT = 2
 
 
 @dataclass(frozen=True)
 class PolicyCard:
     """All that is needed, beside the weights, to play."""
 
-    env_id: str
+    env: EnvSettings
+    atari_preprocess: bool
     spaces: Spaces
     network: NetworkSettings
+    on_policy: bool
     evaluation: EvaluationSettings
     steps: int
 
     @classmethod
-    def from_json(cls, values: dict[str, Any]) -> "PolicyCard":
+    def of(cls, blueprint: Blueprint, steps: int) -> "PolicyCard":
+        settings, spaces, on_policy = blueprint.settings, blueprint.spaces, blueprint.on_policy
         return cls(
-            str(values["env_id"]),
+            settings.env, settings.atari.preprocess, spaces, settings.network, on_policy, settings.evaluation, steps
+        )
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> "PolicyCard":
+        if values["format"] == 1:
+            values = values | {"env": {"id": values["env_id"]}, "atari_preprocess": True, "on_policy": False}
+        env = values["env"]
+        return cls(
+            EnvSettings(str(env["id"]), dict(env.get("kwargs", {})), tuple(env.get("wrappers", ()))),
+            bool(values["atari_preprocess"]),
             Spaces.from_json(values["spaces"]),
             NetworkSettings(**values["network"]),
+            bool(values["on_policy"]),
             EvaluationSettings(**values["evaluation"]),
             int(values["steps"]),
         )
+
+    @property
+    def modules(self) -> list[str]:
+        """Those that playing in its environment would import."""
+        return self.env.modules + modules_in([self.network.torso])
 
 
 class Policy:
@@ -51,48 +67,73 @@ class Policy:
 
     def __init__(self, card: PolicyCard, tensors: dict[str, torch.Tensor]) -> None:
         self.card = card
-        with torch.device("meta"):  # no memory is spent on the card's word alone, and no random number is drawn
-            self.network = QNetwork(card.network, card.spaces)
+        # On the meta device no memory is spent on the card's word alone. A user's torso may hold more than its state.
+        with torch.random.fork_rng(devices=[]), torch.device("meta") if card.network.torso in TORSOS else nullcontext():
+            self.network: Network = (PolicyNetwork if card.on_policy else QNetwork)(card.network, card.spaces)
         self.network.load_state_dict(tensors, assign=True)
-        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network.channels_last().eval()
         self._random = np.random.default_rng()
 
     def q_values(self, observation: Any) -> np.ndarray:
         """One value for each action, in the order of the action space."""
-        spaces = self.card.spaces
-        observation = np.array(observation, dtype=spaces.dtype, order="C")
-        if observation.shape != spaces.observation_shape:
-            hint = " (wrap the game in AtariPreprocessing and FrameStackObservation)" if spaces.stack > 1 else ""
-            raise BadInput(f"expected an observation shaped {spaces.observation_shape}, got {observation.shape}{hint}")
-        return self.network.q_values(observation[None])[0]
+        if self.card.on_policy:
+            raise BadInput("this policy was learnt by policy gradient, so it has no Q-values")
+        return self.network.outputs(self._batch_of(observation))[0]
 
-    def act(self, observation: Any, epsilon: float = 0.0) -> int:
-        """The best action, or with probability `epsilon` a random one."""
-        choice = epsilon_greedy(self.q_values(observation)[None], epsilon, self._random)[0]
-        return int(choice) + self.card.spaces.first_action
+    def act(self, observation: Any, epsilon: float = 0.0, *, sample: bool = False) -> Any:
+        """The best action, or with probability `epsilon` a random one. With `sample`, a policy gradient draws it."""
+        return self.card.spaces.legal(
+            self.network.choose(self._batch_of(observation), epsilon, sample, self._random)[0]
+        )
 
     def save(self, path: Path) -> None:
         card = json.dumps({"format": FORMAT, **asdict(self.card)})
         write_atomically(path, serialise(self.network.state_dict(), {"brickyard": card}))
 
     @classmethod
-    def load(cls, path: Path) -> "Policy":
-        """Open a policy file, or the one in a run's folder."""
-        if path.is_dir():
-            path = path / POLICY_FILE
-        if not path.is_file():
-            raise BadInput(f"there is no policy at {path}")
+    def load(cls, path: Path, trust: bool = False) -> "Policy":
+        """Open a policy file, or the one in a run's folder. A network that is the user's own code needs `trust`."""
+        card, tensors = read_policy(path)
+        if not trust and card.network.torso not in TORSOS:
+            raise BadInput(f"{path} would run the Python code {card.network.torso!r}; pass trust=True if you trust it")
         try:
-            with safe_open(path, "pt") as file:
-                metadata = file.metadata() or {}
-                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
-        except (SafetensorError, OSError) as error:
-            raise BadInput(f"{path} is not a whole safetensors file: {error}") from error
-        if "brickyard" not in metadata:
-            raise BadInput(f"{path} holds tensors, but not a Brickyard policy")
-        try:
-            values = json.loads(metadata["brickyard"])
-            check_format(path, values["format"], FORMAT)
-            return cls(PolicyCard.from_json(values), tensors)
-        except (json.JSONDecodeError, KeyError, TypeError, RuntimeError) as error:
+            return cls(card, tensors)
+        except BadInput:
+            raise
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise BadInput(f"{path} is damaged: its description does not fit its weights ({error!r})") from error
+
+    def _batch_of(self, observation: Any) -> np.ndarray:
+        spaces = self.card.spaces
+        try:
+            array = spaces.as_array(observation)
+        except (LookupError, TypeError, ValueError) as error:
+            raise BadInput(f"this is not an observation of {self.card.env.id}: {error!r}") from error
+        if array.shape != spaces.observation_shape:
+            hint = " (wrap the game in AtariPreprocessing and FrameStackObservation)" if spaces.stack > 1 else ""
+            raise BadInput(f"expected an observation shaped {spaces.observation_shape}, got {array.shape}{hint}")
+        return array[None]
+
+
+def read_policy(path: Path) -> tuple[PolicyCard, dict[str, torch.Tensor]]:
+    """The contents of a policy file, or of the one in a run's folder."""
+    if path.is_dir():
+        path = path / POLICY_FILE
+    if not path.is_file():
+        raise BadInput(f"there is no policy at {path}")
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+    except (SafetensorError, OSError) as error:
+        raise BadInput(f"{path} is not a whole safetensors file: {error}") from error
+    if "brickyard" not in metadata:
+        raise BadInput(f"{path} holds tensors, but not a Brickyard policy")
+    try:
+        values = json.loads(metadata["brickyard"])
+        check_format(path, values["format"], FORMAT)
+        return PolicyCard.from_json(values), tensors
+    except BadInput:
+        raise
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise BadInput(f"{path} is damaged: its description cannot be read ({error!r})") from error

@@ -70,6 +70,5 @@ class LearnerReport:
     times: Times
     updates: int
     samples: int
-    loss_sum: float  # over the updates
-    q_sum: float
+    sums: dict[str, float]  # over the updates: the loss, and whatever else the algorithm logs
     hardware: str

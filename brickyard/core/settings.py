@@ -1,14 +1,23 @@
-"""Every setting, with its default, range and meaning. The defaults are the `breakout` preset's."""
+"""Every setting, with its default, range and meaning. Users' files lean on the defaults, so those never change."""
 
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
+from brickyard.core.user_code import modules_in
+
 MAX_ACTORS = 4096
+TORSOS = ("small-cnn", "nature-cnn", "mlp")
+ALGORITHMS = ("dqn", "reinforce", "batch-pg")
 
 
 def setting(default: Any, description: str, **bounds: float) -> Any:
     """A field whose metadata pydantic reads as its description and its `ge`, `gt`, `le` and `lt` bounds."""
     return field(default=default, metadata={"description": description, **bounds})
+
+
+def table(description: str) -> Any:
+    """A field that holds keys of the user's choosing."""
+    return field(default_factory=dict, hash=False, metadata={"description": description})
 
 
 class Section:
@@ -18,10 +27,26 @@ class Section:
 @dataclass(frozen=True)
 class EnvSettings(Section):
     id: str = setting("BreakoutNoFrameskip-v4", "A Gymnasium id, or `module:Id` for a module in the current folder.")
+    kwargs: dict[str, Any] = table("Arguments for `gymnasium.make`.")
+    wrappers: tuple[str | dict[str, Any], ...] = setting(
+        (), "Innermost first: a name in `gymnasium.wrappers`, a `module:Class`, or a table of `name` and arguments."
+    )
+
+    @property
+    def wrapper_calls(self) -> list[tuple[str, dict[str, Any]]]:
+        """Each wrapper as `module:Class` and its arguments."""
+        tables = [{"name": wrapper} if isinstance(wrapper, str) else dict(wrapper) for wrapper in self.wrappers]
+        calls = [(str(arguments.pop("name", "")), arguments) for arguments in tables]
+        return [(name if ":" in name else f"gymnasium.wrappers:{name}", arguments) for name, arguments in calls]
+
+    @property
+    def modules(self) -> list[str]:
+        return modules_in([self.id, *(name for name, _ in self.wrapper_calls)])
 
 
 @dataclass(frozen=True)
 class AtariSettings(Section):
+    preprocess: bool = setting(True, "Play as the DQN papers do. Off, a game is made like any other environment.")
     clip_rewards: bool = setting(True, "Learn from rewards clipped to [-1, 1]. Scores are never clipped.")
     terminal_on_life_loss: bool = setting(True, "Learn as if a lost life ended the game. The game itself goes on.")
     max_frames: int = setting(108_000, "Frames after which a training game is cut off.", ge=4, lt=2**31)
@@ -29,20 +54,31 @@ class AtariSettings(Section):
 
 @dataclass(frozen=True)
 class AlgorithmSettings(Section):
+    name: str = setting("dqn", "`dqn`, `reinforce`, `batch-pg`, or your own `module:Class`.")
+    options: dict[str, Any] = table("Whatever your own algorithm reads.")
     gamma: float = setting(0.99, "Discount per step.", ge=0, le=1)
     n_step: int = setting(3, "Rewards summed before the target bootstraps.", ge=1, le=256)
     double_q: bool = setting(False, "The online network picks the next action and the target network scores it.")
     loss: Literal["huber", "mse"] = setting("huber", "The penalty on the temporal-difference error.")
     target_period_updates: int = setting(500, "Updates between copies to the target network.", ge=1)
+    averaged_targets: int = setting(1, "Averaged-DQN's K: how many of the last target copies vote.", ge=1, le=100)
+    episodes_per_update: int = setting(1, "Policy gradients: whole games in a round.", ge=1, le=100_000)
+    entropy_bonus: float = setting(0.0, "Policy gradients: the weight of the policy's entropy.", ge=0)
+    standardise_decay: float = setting(
+        0.0, "Policy gradients: how much earlier rounds count in the returns' mean and spread.", ge=0, lt=1
+    )
+    baseline_learning_rate: float = setting(1e-3, "The step size of the optimiser of REINFORCE's baseline.", gt=0)
 
 
 @dataclass(frozen=True)
 class NetworkSettings(Section):
-    torso: Literal["small-cnn", "nature-cnn", "mlp"] = setting(
-        "small-cnn", "The layers below the head. Observations that are not images always get `mlp`."
+    torso: str = setting(
+        "small-cnn", "`small-cnn`, `nature-cnn`, `mlp`, or your own `module:object`. A CNN without images is an `mlp`."
     )
-    dueling: bool = setting(True, "Split the head into a state value and advantages.")
+    dueling: bool = setting(True, "Split a Q-network's head into a state value and advantages.")
     mlp_widths: tuple[int, ...] = setting((128, 128), "The hidden layers of `mlp`, each 1 to 16,384 wide.")
+    mlp_activation: Literal["relu", "leaky-relu", "tanh"] = setting("relu", "What follows each of those layers.")
+    head_scale: float = setting(0.1, "Multiplies the head's initial weights. With 0 every output starts at 0.", ge=0)
 
 
 @dataclass(frozen=True)
@@ -50,6 +86,8 @@ class ExplorationSettings(Section):
     epsilon_base: float = setting(0.2, "The epsilon of the most exploring environment.", ge=0, le=1)
     epsilon_alpha: float = setting(2.3, "Environment i of N has epsilon `base ** (1 + alpha * i / (N - 1))`.", ge=0)
     epsilon_decay_steps: int = setting(60_000, "Steps over which each epsilon falls from 1 to that value.", ge=0)
+    epsilon_decay_updates: int = setting(0, "If not 0, it falls over this many updates instead.", ge=0)
+    random_warmup: bool = setting(False, "Epsilon is 1 for the run's first `replay.warmup_steps`.")
 
 
 @dataclass(frozen=True)
@@ -76,7 +114,7 @@ class LearnerSettings(Section):
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "`auto` takes a GPU where there is one.")
     precision: Literal["auto", "fp32"] = setting("auto", "`auto` runs a CNN torso in bf16 on hardware that has it.")
     threads: int | None = setting(None, "CPU threads. Unset: what the actors leave; 1 on a cluster.", ge=1, le=256)
-    batch_size: int = setting(64, "Samples in one update.", ge=1, le=65_536)
+    batch_size: int = setting(64, "Samples in one update; in a round, in one forward pass.", ge=1, le=65_536)
     batches_per_request: int = setting(8, "Batches fetched from the replay at a time.", ge=1, le=1024)
     optimizer: Literal["adam", "rmsprop"] = setting("adam", "RMSprop is centred, with decay 0.95.")
     learning_rate: float = setting(2.5e-4, "The optimiser's step size.", gt=0)
@@ -89,6 +127,7 @@ class LearnerSettings(Section):
 class EvaluationSettings(Section):
     episodes: int = setting(30, "Whole games in an evaluation.", ge=1, le=1_000_000)
     epsilon: float = setting(0.05, "Chance of a random action.", ge=0, le=1)
+    sample: bool = setting(False, "Draw a policy gradient's actions, and do not take the likeliest.")
     max_steps: int = setting(27_000, "Steps after which a game is cut off and flagged.", ge=1, le=500_000_000)
 
 
@@ -102,6 +141,7 @@ class CheckpointSettings(Section):
 @dataclass(frozen=True)
 class MetricsSettings(Section):
     every_seconds: float = setting(5.0, "Time between lines of `metrics.jsonl`.", ge=0.1)
+    score_games: int = setting(30, "How many of the latest headline games make the score.", ge=1, le=10_000)
 
 
 @dataclass(frozen=True)
@@ -118,6 +158,8 @@ class Settings(Section):
     episodes: int | None = setting(None, "End after this many games, resumes included.", ge=1)
     minutes: float | None = setting(None, "End after this much training time, resumes included.", gt=0)
     stop_at_score: float | None = setting(None, "End when an evaluation confirms this score.")
+    stop_when_solved: bool = setting(False, "If `stop_at_score` is unset, take the environment's own threshold.")
+    start_from: str | None = setting(None, "A run's folder or a policy file whose weights training starts from.")
     env: EnvSettings = EnvSettings()
     atari: AtariSettings = AtariSettings()
     algorithm: AlgorithmSettings = AlgorithmSettings()
@@ -130,6 +172,16 @@ class Settings(Section):
     checkpoint: CheckpointSettings = CheckpointSettings()
     metrics: MetricsSettings = MetricsSettings()
     cluster: ClusterSettings = ClusterSettings()
+
+    @property
+    def modules(self) -> list[str]:
+        """Those that the settings name."""
+        return self.env.modules + modules_in([self.algorithm.name, self.network.torso])
+
+    @property
+    def longest_game_steps(self) -> int:
+        """In a round. Cutting games off here bounds the memory that a round takes."""
+        return self.replay.capacity // self.algorithm.episodes_per_update
 
     @property
     def request_samples(self) -> int:

@@ -8,17 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from actors.environments import (
-    FRAMES_PER_STEP,
-    MAX_NOOPS,
-    Environments,
-    find_spec,
-    is_atari,
-    make_environments,
-    sticky_actions,
-)
+from actors.atari import FRAMES_PER_STEP, MAX_NOOPS
+from actors.environments import atari_rules, make_environments
+from actors.outcome import Environments
 from brickyard.core.errors import BadInput
-from brickyard.core.policy import Policy, epsilon_greedy
+from brickyard.core.policy import Policy
 from brickyard.core.settings import AtariSettings, EvaluationSettings
 
 LANES = 8
@@ -45,18 +39,18 @@ def play(policy: Policy, settings: EvaluationSettings, seed: int) -> Iterator[li
     Taking the first games to finish from a vector of environments would favour short ones.
     """
     card, random = policy.card, np.random.default_rng(seed)
-    atari = AtariSettings(max_frames=FRAMES_PER_STEP * settings.max_steps)
+    atari = AtariSettings(card.atari_preprocess, max_frames=FRAMES_PER_STEP * settings.max_steps)
     with ExitStack() as stack:
         lanes = []
         for _ in range(min(LANES, settings.episodes)):
-            envs = stack.enter_context(closing(make_environments(card.env_id, 1, atari)))
+            envs = stack.enter_context(closing(make_environments(card.env, 1, atari)))
             if envs.spaces != card.spaces:
-                raise BadInput(f"the policy is for {card.spaces}, but {card.env_id} now has {envs.spaces}")
+                raise BadInput(f"the policy is for {card.spaces}, but {card.env.id} now has {envs.spaces}")
             lanes.append(Lane(envs, envs.reset(int(random.integers(2**30))), Game()))
         unstarted = settings.episodes - len(lanes)
         while lanes:
-            q = policy.network.q_values(np.concatenate([lane.observation for lane in lanes]))
-            actions = epsilon_greedy(q, settings.epsilon, random)
+            observations = np.concatenate([lane.observation for lane in lanes])
+            actions = policy.network.choose(observations, settings.epsilon, settings.sample, random)
             ended, going_on = [], []
             for lane, action in zip(lanes, actions[:, None], strict=True):
                 if game := _advance(lane, action, settings.max_steps):
@@ -72,21 +66,23 @@ def play(policy: Policy, settings: EvaluationSettings, seed: int) -> Iterator[li
 def summarise(policy: Policy, settings: EvaluationSettings, seed: int, games: list[Game]) -> dict[str, Any]:
     scores = [game.score for game in games]
     protocol = {
-        "env": policy.card.env_id,
+        "env": policy.card.env.id,
         "episodes": len(games),
         "epsilon": settings.epsilon,
         "seed": seed,
         "max_steps": settings.max_steps,
     }
     human_normalised = None
-    if is_atari(spec := find_spec(policy.card.env_id)):
+    if policy.card.on_policy:
+        protocol["sample"] = settings.sample
+    if rules := atari_rules(policy.card.env, policy.card.atari_preprocess):
         protocol |= {
             "frames_per_step": FRAMES_PER_STEP,
             "max_frames": FRAMES_PER_STEP * settings.max_steps,
             "max_noops": MAX_NOOPS,
-            "sticky_actions": sticky_actions(spec),
+            "sticky_actions": rules["repeat_action_probability"],
         }
-        if anchors := RANDOM_AND_HUMAN_SCORES.get(spec.kwargs["game"]):
+        if anchors := RANDOM_AND_HUMAN_SCORES.get(rules["game"]):
             human_normalised = (fmean(scores) - anchors[0]) / (anchors[1] - anchors[0])
     return {
         "mean": fmean(scores),

@@ -14,15 +14,22 @@ import numpy as np
 
 from brickyard.core.blueprint import Blueprint
 from brickyard.core.errors import BadInput, check_format
+from brickyard.core.settings import Settings
 from brickyard.core.spaces import Spaces
 from brickyard.training.config import dotted
 from brickyard.training.tally import Totals
-from replay_server.server import Page
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, LEARNER, REFERENCE = "manifest.json", "learner.safetensors", "reference.bin"
 # With the network's, the settings that give the stored bytes their meaning.
-FIXED_SETTINGS = ("learner.optimizer", "algorithm.gamma", "algorithm.n_step", "actors.chunk_steps")
+FIXED_SETTINGS = (
+    "learner.optimizer",
+    "algorithm.name",
+    "algorithm.gamma",
+    "algorithm.n_step",
+    "algorithm.averaged_targets",
+    "actors.chunk_steps",
+)
 
 
 @dataclass(frozen=True)
@@ -52,18 +59,10 @@ class Checkpoint:
     def check_fits(self, blueprint: Blueprint) -> None:
         if blueprint.spaces != self.spaces:
             raise BadInput(f"the checkpoint is for {self.spaces}, but the environment now has {blueprint.spaces}")
-        now = _fixed_settings(blueprint)
-        for key, value in self.fixed_settings.items():
+        now = _fixed_settings(blueprint.settings)
+        for key, value in (_fixed_settings(Settings()) | self.fixed_settings).items():  # format 1 has fewer
             if now[key] != value:
                 raise BadInput(f"{key} cannot change within a run: it was {value!r}, and config.toml says {now[key]!r}")
-
-
-def pages(read: Callable[[range | None], Page]) -> Iterator[bytes]:
-    """A shard's contents, one page in memory at a time."""
-    rest = None
-    while rest is None or len(rest) > 0:
-        message, rest = read(rest)
-        yield message
 
 
 def write_checkpoint(
@@ -89,7 +88,7 @@ def write_checkpoint(
             "totals": asdict(totals),
             "log_sizes": log_sizes,
             "spaces": asdict(blueprint.spaces),
-            "fixed_settings": _fixed_settings(blueprint),
+            "fixed_settings": _fixed_settings(blueprint.settings),
         }
         _write(partial / MANIFEST, [json.dumps({**manifest, "own_crc32": _manifest_crc(manifest)}).encode()])
         _sync_folder(partial)
@@ -137,8 +136,8 @@ def _manifest_crc(manifest: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps(manifest).encode())
 
 
-def _fixed_settings(blueprint: Blueprint) -> dict[str, Any]:
-    values = dotted(blueprint.settings).items()
+def _fixed_settings(settings: Settings) -> dict[str, Any]:
+    values = dotted(settings).items()
     fixed = {key: value for key, value in values if key in FIXED_SETTINGS or key.startswith("network.")}
     return json.loads(json.dumps(fixed))  # as a manifest holds them: lists for tuples
 

@@ -5,18 +5,19 @@ import time
 
 import torch
 
-from actors.actor import Actor
+from actors.actor import make_actor
 from actors.exploration import Rungs, rungs
+from actors.player import Player
 from brickyard.core.messages import SampleRequest, Weights
 from brickyard.training.allocation import usable_cpus
-from brickyard.training.checkpoints import pages
 from brickyard.training.folder import Status
 from brickyard.training.run import Ending, Run
-from learner.delivery import Delivery
+from learner.factory import make_learner
 from learner.feed import Feed
 from learner.hardware import choose_hardware, cpu_threads
-from learner.learner import Learner
-from replay_server.server import ReplayServer
+from replay_server.pages import pages
+from replay_server.rounds import RoundServer
+from replay_server.server import ReplayServer, make_server
 
 
 class LocalRunner:
@@ -27,19 +28,19 @@ class LocalRunner:
         torch.backends.cudnn.deterministic = True
         incarnation = run.next_incarnation()
         self._random = blueprint.random(incarnation)
-        self._learner = Learner(blueprint, choose_hardware(settings), incarnation, time.perf_counter)
-        if checkpoint:
-            self._learner.restore(checkpoint.learner_state())
+        self._learner = make_learner(blueprint, choose_hardware(settings), incarnation, time.perf_counter)
+        if state := checkpoint.learner_state() if checkpoint else run.first_state:
+            self._learner.restore(state)
         self._weights = Weights(self._learner.version, self._learner.weights())
-        self._shards: dict[int, ReplayServer] = {}
+        self._shards: dict[int, ReplayServer | RoundServer] = {}
         for index in range(settings.replay.shards):
             incarnation = run.next_incarnation()
-            shard = ReplayServer(blueprint, incarnation, blueprint.random(incarnation), time.perf_counter)
+            shard = make_server(blueprint, incarnation, time.perf_counter)
             for page in checkpoint.replay_pages(index, settings.replay.shards) if checkpoint else ():
                 shard.restore(page)
             self._shards[incarnation] = shard
         self._feed = Feed()
-        self._actors: list[Actor] = []
+        self._actors: list[Player] = []
         self._messages = 0
 
     def train(self) -> Ending:
@@ -71,37 +72,40 @@ class LocalRunner:
 
     def _rescale(self, count: int) -> None:
         while len(self._actors) < count:
-            blueprint = self._run.blueprint
-            self._actors.append(Actor(blueprint, blueprint.random(self._run.next_incarnation()), time.perf_counter))
+            self._actors.append(make_actor(self._run.blueprint, self._run.next_incarnation(), time.perf_counter))
         while len(self._actors) > count:
-            actor = self._actors.pop()
-            actor.flush()
-            self._deliver(actor)
-            actor.close()
+            self._actors[-1].flush()
+            self._deliver(len(self._actors) - 1)
+            self._actors.pop().close()
+        for shard in self._shards.values():
+            shard.call_roll(range(count))
 
     def _play(self) -> None:
-        """One step of every actor. The learner has just used all its credit, so none is ever paused."""
+        """One step of every actor that has leave. The learner has just used all its credit, so none is paused."""
         for index, actor in enumerate(self._actors):
-            if actor.outbox_steps or actor.version != self._weights.version:
-                self._deliver(actor)
-            actor.step(self._rungs(index))
+            if actor.outbox_steps or actor.version != self._weights.version or not actor.can_play:
+                self._deliver(index)
+            if actor.can_play:
+                actor.step(self._rungs(index))
 
-    def _deliver(self, actor: Actor) -> None:
-        shard = list(self._shards.values())[self._messages % len(self._shards)]
+    def _deliver(self, index: int) -> None:
+        actor, shard = self._actors[index], list(self._shards.values())[self._messages % len(self._shards)]
         self._messages += bool(actor.outbox_steps)
-        if weights := shard.insert(actor.take_message(), actor.version).weights:
-            actor.load_weights(weights.version, weights.payload)
+        reply = shard.insert(actor.take_message(), actor.version, index)
+        if reply.weights:
+            actor.load_weights(reply.weights.version, reply.weights.payload)
+        actor.hold(reply.tickets)
 
     def _learn(self) -> bool:
         learner, feed = self._learner, self._feed
         for key, shard in self._shards.items():
             if feed.wants(key):
-                request = SampleRequest(feed.priorities_for(key, self._shards), self._weights, learner.version)
-                feed.receive(key, shard.sample(request))
-        if not (samples := feed.take(self._shards)):
+                priorities = feed.priorities_for(key, self._shards)
+                feed.receive(key, shard.sample(SampleRequest(priorities, self._weights, learner.version)))
+        if not (replies := feed.take(self._shards)):
             return False
         with learner.stopwatch.timing("decoding"):
-            learner.accept(Delivery(samples, self._run.blueprint, learner.hardware.device, self._random))
+            learner.accept(learner.unpack(replies, self._random))
         while not learner.hungry:
             feed.settle(learner.update())
         self._weights = Weights(learner.version, learner.weights())
@@ -120,15 +124,15 @@ class LocalRunner:
         self._run.begin_checkpoint()(self._learner.state(), [pages(shard.page) for shard in self._shards.values()])
 
     def _rungs(self, index: int) -> Rungs:
-        settings = self._run.settings
-        return rungs(settings.exploration, index, len(self._actors), settings.actors.envs, self._run.totals.steps)
+        totals = self._run.totals
+        return rungs(self._run.settings, index, len(self._actors), totals.steps, totals.updates)
 
     def _workers(self) -> list[Status]:
         here = {"node": "127.0.0.1", "pid": os.getpid()}
         workers: list[Status] = [{"role": "learner", "index": 0, **here, "weights_version": self._weights.version}]
         workers += [{"role": "replay", "index": index, **here} for index in range(len(self._shards))]
         for index, actor in enumerate(self._actors):
-            playing = {"epsilons": self._rungs(index).epsilons.tolist(), "weights_version": actor.version}
+            playing = {"epsilons": actor.epsilons(self._rungs(index)).tolist(), "weights_version": actor.version}
             workers.append(
                 {
                     "role": "actor",

@@ -1,17 +1,24 @@
 """Trying the environment out, and checking that a run fits, before anything is started or written."""
 
 import time
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from actors.chunks import ChunkCutter, Move
-from actors.environments import Environments, find_spec, is_atari, make_environments, sticky_actions
+from actors.environments import atari_rules, find_spec, make_environments
+from actors.outcome import Environments
+from brickyard.algorithms.registry import find_algorithm
 from brickyard.core.blueprint import Blueprint
 from brickyard.core.errors import BadInput
 from brickyard.core.messages import Chunk
-from brickyard.core.settings import Settings
+from brickyard.core.settings import TORSOS, Settings
+from brickyard.core.spaces import Spaces
+from brickyard.training.config import check_together, load_settings
 from replay_server.table import CHUNK_OVERHEAD_BYTES, INDEX_BYTES_PER_STEP
 
 PROBE_STEPS = 256
@@ -26,21 +33,30 @@ class Plan:
     sticky_actions: float | None  # None unless the environment is an Atari game
 
 
-def make_plan(settings: Settings) -> Plan:
-    """Play a little at random, to learn the spaces and what a step costs to store."""
-    with closing(make_environments(settings.env.id, 1, settings.atari)) as envs:
+def make_plan(source: str | Path, changes: Mapping[str, Any]) -> Plan:
+    """Fit a preset or a file to its environment, and play a little at random to learn what a step costs to store."""
+    first = load_settings(source, changes)
+    with closing(make_environments(first.env, 1, first.atari)) as envs:
         spaces = envs.spaces
-        if not spaces.is_image:
-            settings = replace(settings, network=replace(settings.network, torso="mlp"))
+        settings = _fit(load_settings(source, changes, "pixels" if spaces.picture else "vectors"), spaces)
+        if (settings.env, settings.atari.preprocess) != (first.env, first.atari.preprocess):
+            raise BadInput("for_pixels and for_vectors cannot change the environment, which chooses between them")
+        on_policy = find_algorithm(settings.algorithm.name).on_policy
+        if spaces.bounds and not on_policy:
+            raise BadInput(
+                f"Q-learning needs Discrete actions, and those of {settings.env.id} are continuous; "
+                "the presets reinforce and batch-pg take them"
+            )
+        check_together(settings, on_policy)
         observation = envs.reset(0)[0]
         reference = observation.reshape(spaces.stack, *spaces.frame_shape)[-1, ...].copy()
-        blueprint = Blueprint(settings, spaces, reference, 0)
+        blueprint = Blueprint(settings, spaces, reference, 0, on_policy)
         chunks = _random_play(envs, observation, blueprint)
     stored = sum(len(chunk.patches) + CHUNK_OVERHEAD_BYTES for chunk in chunks)
     step_bytes = stored // sum(len(chunk.steps) for chunk in chunks) + INDEX_BYTES_PER_STEP
-    spec = find_spec(settings.env.id)
+    rules = atari_rules(settings.env, settings.atari.preprocess)
     blueprint = replace(blueprint, replay_bytes=step_bytes * settings.replay.capacity)
-    return Plan(blueprint, sticky_actions(spec) if is_atari(spec) else None)
+    return Plan(blueprint, float(rules["repeat_action_probability"]) if rules else None)
 
 
 def replay_ceiling(plan: Plan, memory_bytes: int) -> int:
@@ -68,6 +84,14 @@ def most_actors(memory_bytes: int) -> int:
     return max(1, memory_bytes // ACTOR_PROCESS_BYTES)
 
 
+def _fit(settings: Settings, spaces: Spaces) -> Settings:
+    if settings.network.torso in TORSOS and not spaces.picture:
+        settings = replace(settings, network=replace(settings.network, torso="mlp"))
+    if settings.stop_when_solved and settings.stop_at_score is None:
+        settings = replace(settings, stop_at_score=find_spec(settings.env.id).reward_threshold)
+    return settings
+
+
 def _random_play(envs: Environments, observation: np.ndarray, blueprint: Blueprint) -> list[Chunk]:
     random = np.random.default_rng(0)
     cutter = ChunkCutter(blueprint, blueprint.codec())
@@ -75,7 +99,10 @@ def _random_play(envs: Environments, observation: np.ndarray, blueprint: Bluepri
     chunks: list[Chunk] = []
     deadline = time.monotonic() + PROBE_SECONDS
     for _ in range(PROBE_STEPS):
-        outcome = envs.step(random.integers(envs.spaces.actions, size=1))
+        actions = envs.spaces.actions
+        outcome = envs.step(
+            random.uniform(-1, 1, (1, actions)) if envs.spaces.bounds else random.integers(actions, size=1)
+        )
         chunks += cutter.add(Move(0, 0, False, 0, 0), outcome.frames[0], outcome.ended[0])
         if outcome.ended[0]:
             cutter.begin(outcome.observations[0])

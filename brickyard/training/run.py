@@ -71,6 +71,7 @@ class Run:
         self.folder = folder
         self.blueprint = blueprint
         self.resumed_from = checkpoint
+        self.first_state: bytes | None = None  # the learner's, until there is a checkpoint
         self.totals = copy.deepcopy(checkpoint.totals) if checkpoint else Totals()
         self.totals.solved_score = None
         target = blueprint.settings.stop_at_score
@@ -80,7 +81,7 @@ class Run:
         self.about: Status = {"dashboard_url": None, "address": None, "hardware": None, "unplaced": None}
         self.relay: Callable[[Status], None] = lambda status: None  # a runner's own outlet for each status
         self.checkpointed_at = 0.0
-        self._tally = Tally(self.totals)
+        self._tally = Tally(self.totals, blueprint.settings.metrics.score_games)
         self._logs = Logs(folder.path, checkpoint.log_sizes if checkpoint else {})
         self._watcher = watcher
         self._means = self._tally.close_window()
@@ -208,11 +209,7 @@ class Run:
         return time.monotonic() - self._policy_at >= min(POLICY_SECONDS, self.settings.checkpoint.every_seconds)
 
     def policy(self, weights: bytes) -> Policy:
-        settings = self.settings
-        card = PolicyCard(
-            settings.env.id, self.blueprint.spaces, settings.network, settings.evaluation, self.totals.steps
-        )
-        return Policy(card, safetensors.torch.load(weights))
+        return Policy(PolicyCard.of(self.blueprint, self.totals.steps), safetensors.torch.load(weights))
 
     def save_policy(self, policy: Policy) -> None:
         with self._surviving_the_disk():
@@ -222,7 +219,7 @@ class Run:
     def close_metrics(self) -> None:
         """Write the last line. Its means stay those of the last full window: winding down is no measure of a run."""
         ending_means = self._tally.close_window()
-        self._means = {key: ending_means[key] if mean is None else mean for key, mean in self._means.items()}
+        self._means = ending_means | {key: mean for key, mean in self._means.items() if mean is not None}
         self._log_metrics()
 
     def end(self, ending: Ending) -> None:
@@ -250,7 +247,7 @@ class Run:
 
     def _metrics(self) -> Status:
         actors = sum(worker["role"] == "actor" for worker in self._workers)
-        return {**self._tally.counters(), "actors": actors, **self._means}
+        return {**(counters := self._tally.counters()), "actors": actors, **self._means} | counters
 
     def _publish(self, state: str, reason: str | None) -> None:
         settings = self.settings

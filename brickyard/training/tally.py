@@ -7,7 +7,6 @@ from typing import Any
 
 from brickyard.core.reports import Activity, ActorReport, LearnerReport, ReplayReport, Times
 
-SCORE_GAMES = 30
 SATURATED = 0.8
 
 
@@ -36,8 +35,7 @@ class Window:
     steps: int = 0
     updates: int = 0
     samples: int = 0
-    loss_sum: float = 0.0
-    q_sum: float = 0.0
+    sums: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     inserted_steps: int = 0
     lag_sum: int = 0
 
@@ -58,8 +56,9 @@ def bottleneck(actors_busy: float | None, replay_busy: float | None, learner_bus
 
 
 class Tally:
-    def __init__(self, totals: Totals) -> None:
+    def __init__(self, totals: Totals, score_games: int) -> None:
         self.totals = totals
+        self._score_games = score_games
         self._window = Window(totals.seconds)
         self._shards: dict[int, ReplayReport] = {}
         self._last_known: dict[str, Any] = {}
@@ -69,7 +68,7 @@ class Tally:
         totals.steps += report.steps
         totals.episodes += len(report.episodes)
         games = [(episode.score, episode.epsilon) for episode in report.episodes if episode.headline]
-        totals.recent_games = (totals.recent_games + games)[-SCORE_GAMES:]
+        totals.recent_games = (totals.recent_games + games)[-self._score_games :]
         self._window.steps += report.steps
         self._window.add_times("actors", report.times)
 
@@ -84,8 +83,8 @@ class Tally:
         for counters in (self.totals, self._window):
             counters.updates += report.updates
             counters.samples += report.samples
-        self._window.loss_sum += report.loss_sum
-        self._window.q_sum += report.q_sum
+        for name, value in report.sums.items():
+            self._window.sums[name] += value
         self._window.add_times("learner", report.times)
 
     def counters(self) -> dict[str, Any]:
@@ -113,17 +112,19 @@ class Tally:
         learning, decoding = window.share("learner", "busy"), window.share("learner", "decoding")
         learner_busy = None if learning is None or decoding is None else learning + decoding
         means = {
+            "loss": None,
+            "q_mean": None,
+            **{name: value / window.updates for name, value in window.sums.items()},
             "steps_per_second": _ratio(window.steps, seconds),
             "samples_per_second": _ratio(window.samples, seconds),
-            "loss": _ratio(window.loss_sum, window.updates),
-            "q_mean": _ratio(window.q_sum, window.updates),
             "weight_lag": _ratio(window.lag_sum, window.inserted_steps),
             "actors_paused": window.share("actors", "paused"),
             "replay_busy": window.share("replay", "busy"),
             "learner_waiting": None if learning is None else max(0.0, 1 - learning),
             "bottleneck": bottleneck(window.share("actors", "busy"), window.share("replay", "busy"), learner_busy),
         }
-        self._last_known = {key: self._last_known.get(key) if mean is None else mean for key, mean in means.items()}
+        known = {key: mean for key, mean in means.items() if mean is not None}
+        self._last_known = means | self._last_known | known
         return self._last_known
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from benchmarks.harness import Driver, assignments, role
-from tests.helpers import QUICK
+from tests.helpers import CLASSICS, QUICK
 
 no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 
@@ -21,8 +21,24 @@ no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine w
         ("--env CartPol-v1", "nearest is 'CartPole-v1'"),
         ("--env nowhere:Thing-v0", "No module named 'nowhere'"),
         ("--env Pendulum-v1", "needs Discrete actions"),
-        ("--env FrozenLake-v1", "must be a Box"),
-        ("--env toy_envs:DictObservation-v0", "must be a Box"),
+        ("--env toy_envs:TextObservation-v0", "has a Text space"),
+        ("--env toy_envs:DictObservation-v0", "does not fit its space"),
+        ("reinforce --env toy_envs:ManyButtons-v0", "has MultiDiscrete"),
+        ("reinforce --set replay.shards=2", "replay.shards must be 1"),
+        ("batch-pg --set replay.capacity=19", "a step of each"),
+        ("cartpole --set env.kwargs.colour=1", "unexpected keyword argument 'colour'"),
+        ("cartpole --set env.kwargs=1", "is a table"),
+        ("cartpole --set env.kwargs.day=2020-01-01", "must be numbers"),
+        ("cartpole --set env.wrappers=['TimeLimt']", "nearest is 'TimeLimit'"),
+        ("cartpole --set env.wrappers=['TimeLimit']", "cannot make gymnasium.wrappers:TimeLimit"),
+        ("cartpole --set env.wrappers=[{a=1}]", "needs a name"),
+        ("--set env.kwargs.mode=4", "atari.preprocess = false"),
+        ("--set env.kwargs.repeat_action_probability=2", "from 0 to 1"),
+        ("--set algorithm.name=ppo", "should be dqn, reinforce, batch-pg, or your own"),
+        ("cartpole --set algorithm.name=json:loads", "must be a subclass"),
+        ("cartpole --set network.torso=json:loads", "json:loads fails on observations shaped (4,)"),
+        ("cartpole --set network.torso=nowhere:net", "No module named 'nowhere'"),
+        ("cartpole --set start_from=nowhere", "no policy at"),
         ("--env toy_envs:WrongShape-v0", "declares observations shaped (3,)"),
         ("--set learner.learning_rat=1", "nearest is 'learner.learning_rate'"),
         ("--set gamma", "key=value"),
@@ -82,14 +98,15 @@ def test_the_other_commands_refuse_bad_input(train, cli, arguments, message):
 
 def test_options_alone_mean_the_default_preset(cli):
     settings = tomllib.loads(cli("--actors", 3, "--env", "Acrobot-v1", "--dry-run").out)
-    assert (settings["steps"], settings["actors"]["count"], settings["network"]["torso"]) == (600_000, 3, "mlp")
+    assert (settings["steps"], settings["actors"]["count"], settings["network"]["torso"]) == (1_000_000, 3, "mlp")
+    assert settings["stop_at_score"] == -100
     assert not Path("runs").exists()
 
 
 def test_presets_are_listed_without_importing_torch_or_ray():
     blocked = "import sys; sys.modules.update(torch=None, ray=None); from brickyard.cli.app import main; main()"
     listing = subprocess.check_output([sys.executable, "-c", blocked, "presets"], text=True)
-    assert [line.split()[0] for line in listing.splitlines()] == ["apex", "breakout", "cartpole"]
+    assert [line.split()[0] for line in listing.splitlines()] == sorted(["apex", "breakout", "cartpole", *CLASSICS])
 
 
 def test_a_local_run_is_found_scaled_and_seen_to_be_lost(cli, tmp_path):

@@ -45,10 +45,10 @@ def users_folder(tmp_path):
 
 @pytest.fixture
 def launch(cluster, tmp_path):
-    """Start a quick run of the cartpole preset on the cluster."""
+    """Start a quick run on the cluster."""
 
-    def start(*arguments, out="run", settings=None):
+    def start(*arguments, out="run", preset="cartpole", settings=None):
         changes = assignments(QUICK | {"minutes": 10} | (settings or {}))
-        return Driver.train(tmp_path / out, "cartpole", "--address", cluster.address, *changes, *arguments)
+        return Driver.train(tmp_path / out, preset, "--address", cluster.address, *changes, *arguments)
 
     return start

@@ -3,10 +3,11 @@ import pytest
 import torch
 from torch.nn import functional
 
-from brickyard.core.networks import Pixels, QNetwork
+from brickyard.core.networks import QNetwork
 from brickyard.core.settings import NetworkSettings
 from brickyard.core.spaces import Spaces
 from brickyard.core.sparse_convolution import sparse_convolution
+from brickyard.core.torsos import Pixels
 
 ATARI = Spaces((84, 84), 4, "uint8", 4)
 
@@ -22,7 +23,7 @@ def test_a_dueling_head_adds_the_value_to_centred_advantages():
     with torch.no_grad():
         network.head.weight.zero_()
         network.head.bias.copy_(torch.tensor([10.0, 1, 2, 6]))
-    assert network.q_values(np.ones((1, 2), np.float32)).tolist() == [[8, 9, 13]]
+    assert network.outputs(np.ones((1, 2), np.float32)).tolist() == [[8, 9, 13]]
 
 
 @pytest.mark.parametrize(
@@ -45,7 +46,7 @@ def test_in_bf16_close_values_stay_apart():
     with torch.no_grad():
         network.head.weight.zero_()
         network.head.bias.copy_(torch.tensor([6.0, 6.001, 6.002, 6.003]))
-    assert len(set(network.q_values(np.zeros((1, 4, 84, 84), np.uint8))[0])) == 4
+    assert len(set(network.outputs(np.zeros((1, 4, 84, 84), np.uint8))[0])) == 4
 
 
 @pytest.mark.parametrize("changes", [0, 1, 100])

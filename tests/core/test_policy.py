@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 
 import brickyard
-from brickyard.core.policy import epsilon_greedy
+from brickyard.core.networks import epsilon_greedy
 
 
 def test_epsilon_is_each_rows_own_chance_of_a_uniform_action():

@@ -14,8 +14,8 @@ from brickyard.core.errors import NonFinite
 from brickyard.core.settings import LearnerSettings, Settings
 from learner.delivery import Delivery
 from learner.hardware import Hardware, choose_hardware
-from learner.learner import Learner
 from learner.prefetch import Prefetcher
+from learner.replay_learner import ReplayLearner
 from tests.helpers import BREAKOUT, CPU, blueprint_for, request, server_for
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -33,7 +33,7 @@ def played():
 
 def build(played, device=CPU, bf16=False, **changes):
     settings = replace(played[0].settings, learner=replace(played[0].settings.learner, **changes))
-    return Learner(replace(played[0], settings=settings), Hardware(device, bf16), 1, time.perf_counter)
+    return ReplayLearner(replace(played[0], settings=settings), Hardware(device, bf16), 1, time.perf_counter)
 
 
 def learn(learner, played):
@@ -107,7 +107,7 @@ def test_the_prefetcher_keeps_order_stays_bounded_and_passes_an_error_on():
 
 def test_learning_imports_on_a_bare_host():
     blocked = "import sys; sys.modules.update(dict.fromkeys(['ray', 'gymnasium', 'ale_py', 'pydantic']));"
-    script = blocked + "import learner.learner, learner.prefetch, replay_server.server, brickyard.core.policy"
+    script = blocked + "import learner.factory, learner.prefetch, replay_server.server, brickyard.core.policy"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import brickyard
-from brickyard.algorithms.q_learning import Batch, QLearning, priorities
-from brickyard.core.networks import QNetwork
-from brickyard.core.settings import AlgorithmSettings, NetworkSettings
+from brickyard.algorithms.dqn import DQN, Batch, priorities
+from brickyard.core.blueprint import Blueprint
+from brickyard.core.settings import AlgorithmSettings, NetworkSettings, Settings
 from brickyard.core.spaces import Spaces
 
 # States 0 and 1, one-hot. In state 1 the networks prefer different actions, and neither maximum is the double value.
@@ -21,13 +21,51 @@ BATCH = Batch(
 )
 
 
-def tabular(**settings):
-    network = QNetwork(NetworkSettings("mlp", dueling=False, mlp_widths=()), Spaces((2,), 1, "float32", 3))
-    algorithm = QLearning(AlgorithmSettings(**settings), network)
+def fill(network, table):
     with torch.no_grad():
-        algorithm.online.head.weight.copy_(torch.tensor(ONLINE).T)
-        algorithm.target.head.weight.copy_(torch.tensor(TARGET).T)
+        network.head.weight.copy_(torch.tensor(table).T)
+
+
+def blank(**settings):
+    network = NetworkSettings("mlp", dueling=False, mlp_widths=(), head_scale=0)
+    spaces = Spaces((2,), 1, "float32", 3)
+    return DQN(Blueprint(Settings(algorithm=AlgorithmSettings(**settings), network=network), spaces, np.zeros(2), 0))
+
+
+def tabular(**settings):
+    algorithm = blank(**settings)
+    fill(algorithm.online, ONLINE)
+    fill(algorithm.target, TARGET)
     return algorithm
+
+
+def value_after_copying(algorithm, row):
+    """The value that the target gives state 1, once the online network with this row for it has been copied."""
+    fill(algorithm.online, [[0.0] * 3, row])
+    algorithm.after_update(algorithm.settings.target_period_updates)
+    return (algorithm.targets(BATCH)[0].item() - 1) / 0.5
+
+
+def test_averaging_takes_the_mean_before_the_maximum_over_the_copies_that_exist():
+    algorithm = blank(averaged_targets=3)
+    assert value_after_copying(algorithm, [12.0, 0, 8]) == 6  # with the initial zeros; over three it would be 4
+    assert value_after_copying(algorithm, [0, 12.0, 7]) == 5  # the mean of the maxima would be 8
+    assert value_after_copying(algorithm, [0, 0, 3.0]) == 6  # the zeros have gone
+    assert value_after_copying(algorithm, [0, 0, -1.0]) == 4  # and now the first row
+
+
+def test_averaging_and_double_q_combine():
+    algorithm = blank(averaged_targets=2, double_q=True)
+    value_after_copying(algorithm, [20.0, 4, 0])
+    assert value_after_copying(algorithm, [0, 6.0, 2]) == 5  # the online network picks 1; the mean's best is 10
+
+
+def test_a_restored_average_has_every_copy_and_replaces_the_same_one_next():
+    original, restored = blank(averaged_targets=3), blank(averaged_targets=3)
+    for row in ([3.0, 0, 0], [30.0, 0, 0], [300.0, 0, 0]):
+        value_after_copying(original, row)
+    restored.load_state_dict(original.state_dict())
+    assert value_after_copying(restored, [3000.0, 0, 0]) == 1110
 
 
 @pytest.mark.parametrize(
@@ -40,7 +78,7 @@ def tabular(**settings):
 )
 def test_losses_by_hand(double_q, loss, errors, value):
     result = tabular(double_q=double_q, loss=loss).loss(BATCH)
-    assert (result.errors.tolist(), result.value.item(), result.q_mean.item()) == (errors, value, 1.5)
+    assert (result.errors.tolist(), result.value.item(), result.logs["q_mean"].item()) == (errors, value, 1.5)
 
 
 def test_the_gradient_reaches_only_the_actions_taken():

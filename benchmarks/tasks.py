@@ -1,0 +1,50 @@
+"""Small tasks whose answers are known, used as `benchmarks.tasks:NAME`."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+Step = tuple[Any, float, bool, bool, dict[str, Any]]
+
+
+class Aim(gymnasium.Env):
+    """Ten shots at targets that are shown. A shot costs its squared miss, so the best score is 0."""
+
+    observation_space = Box(-0.7, 0.7, (2,))
+    action_space = Box(np.float32([2, -2]), np.float32([4, 0]))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        return self._next_target(), {}
+
+    def step(self, action: np.ndarray) -> Step:
+        if not self.action_space.contains(action):
+            raise ValueError(f"{action} is out of bounds")
+        miss = action - (3, -1) - self._target
+        return self._next_target(), -float(miss @ miss), False, False, {}
+
+    def _next_target(self) -> np.ndarray:
+        self._target = self.np_random.uniform(-0.7, 0.7, 2).astype(np.float32)
+        return self._target
+
+
+class Roulette(gymnasium.Env):
+    """A ring of 8 tables with 8 bets each. Every bet pays N(0, 1) and leads to the next table, so every true Q is 0."""
+
+    observation_space = Discrete(8)
+    action_space = Discrete(8)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._table = 0
+        return self._table, {}
+
+    def step(self, action: int) -> Step:
+        self._table = (self._table + 1) % 8
+        return self._table, float(self.np_random.normal()), False, False, {}
+
+
+gymnasium.register("Aim-v0", f"{__name__}:Aim", max_episode_steps=10)
+gymnasium.register("Roulette-v0", f"{__name__}:Roulette", max_episode_steps=40)

@@ -1,0 +1,26 @@
+"""REINFORCE with a baseline (Williams 1992; Sutton and Barto 2018, section 13.4): two networks, two optimisers."""
+
+from brickyard.algorithms.base import Loss, Optimised
+from brickyard.algorithms.policy_gradient import PolicyGradient, Steps
+from brickyard.core.blueprint import Blueprint
+from brickyard.core.networks import Network
+
+
+class Reinforce(PolicyGradient):
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        self.baseline = Network(blueprint.settings.network, blueprint.spaces, blueprint.reference, outputs=1)
+
+    def loss(self, batch: Steps) -> Loss:
+        advantages = batch.returns - self.baseline(batch.observations).squeeze(1)
+        policy_loss, entropy = self.policy_loss(self.online(batch.observations), batch.actions, advantages)
+        baseline_loss = advantages.square().mean()
+        # Each loss reaches only its own network, so one backward pass through their sum serves both.
+        logs = {"policy_loss": policy_loss, "baseline_loss": baseline_loss, "entropy": entropy}
+        return Loss(policy_loss + baseline_loss, logs=logs)
+
+    def optimised(self) -> dict[str, Optimised]:
+        return {
+            "optimizer": Optimised(list(self.online.parameters()), self.learning_rate),
+            "baseline_optimizer": Optimised(list(self.baseline.parameters()), self.settings.baseline_learning_rate),
+        }

@@ -1,0 +1,116 @@
+"""The layers below a network's head: observations [B, ...] to features [B, F]."""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from brickyard.core.errors import BadInput
+from brickyard.core.settings import TORSOS, NetworkSettings
+from brickyard.core.spaces import Spaces
+from brickyard.core.sparse_convolution import sparse_convolution
+from brickyard.core.user_code import import_object
+
+ACTIVATIONS = {"relu": nn.ReLU, "leaky-relu": nn.LeakyReLU, "tanh": nn.Tanh}
+
+
+class Pixels(nn.Module):
+    """Observations of bytes to floats [B, channels, height, width], channels last in memory."""
+
+    reference: Tensor
+
+    def __init__(self, spaces: Spaces, divisor: float) -> None:
+        super().__init__()
+        if spaces.picture is None:
+            raise BadInput(f"a CNN needs images, not {spaces}")
+        planes, self.height, self.width, self.colours = spaces.picture
+        self.channels = planes * self.colours
+        self.scale = 1 / divisor
+        self.register_buffer("reference", torch.zeros(1, self.channels, self.height, self.width))
+
+    def centre_on(self, frame: np.ndarray) -> None:
+        """From now on subtract this frame from every frame."""
+        self.reference.copy_(self._planes(torch.tensor(frame)[None]))
+
+    def forward(self, observations: Tensor) -> Tensor:
+        return self._planes(observations).float().sub_(self.reference).mul_(self.scale)
+
+    def _planes(self, observations: Tensor) -> Tensor:
+        frames = observations.reshape(observations.shape[0], -1, self.height, self.width, self.colours)
+        # Stacking interleaves bytes about twice as fast as a change of memory format does.
+        return torch.stack(frames.unbind(1), dim=3).flatten(3).permute(0, 3, 1, 2)
+
+
+class Convolutions(nn.Module):
+    """The three convolutions of Mnih et al. (2015), at any width, flattened to [B, features]."""
+
+    def __init__(self, pixels: Pixels, widths: tuple[int, int, int], sparse: bool) -> None:
+        super().__init__()
+        self.pixels = pixels
+        self.sparse = sparse
+        self.first = nn.Conv2d(pixels.channels, widths[0], 8, stride=4)
+        self.rest = nn.Sequential(
+            nn.Conv2d(widths[0], widths[1], 4, stride=2),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(widths[1], widths[2], 3),
+            nn.ReLU(inplace=True),
+        )
+        height, width = (((side - 8) // 4 + 1 - 4) // 2 + 1 - 2 for side in (pixels.height, pixels.width))
+        self.features = widths[2] * height * width
+
+    def forward(self, observations: Tensor) -> Tensor:
+        outputs = None
+        if self.sparse and observations.is_cpu and not torch.is_autocast_enabled("cpu"):
+            outputs = sparse_convolution(self.first, observations, self.pixels.reference, self.pixels.scale)
+        if outputs is None:
+            outputs = self.first(self.pixels(observations)).relu_()
+        # Flattening in memory order saves a copy.
+        return self.rest(outputs).permute(0, 2, 3, 1).flatten(1)
+
+
+class Floats(nn.Module):
+    """Observations as floats, flat if asked; bytes are scaled to [0, 1]."""
+
+    def __init__(self, flat: bool) -> None:
+        super().__init__()
+        self.flat = flat
+
+    def forward(self, observations: Tensor) -> Tensor:
+        if self.flat:
+            observations = observations.reshape(observations.shape[0], -1)
+        return observations / 255 if observations.dtype == torch.uint8 else observations
+
+
+def make_torso(settings: NetworkSettings, spaces: Spaces, reference: np.ndarray | None) -> tuple[nn.Module, int]:
+    """The torso and its number of features."""
+    if settings.torso not in TORSOS:
+        return _users_torso(settings.torso, spaces)
+    if settings.torso == "mlp":
+        widths, activation = (math.prod(spaces.observation_shape), *settings.mlp_widths), settings.mlp_activation
+        layers = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), ACTIVATIONS[activation]())]
+        return nn.Sequential(Floats(flat=True), *layers), widths[-1]
+    if settings.torso == "nature-cnn":
+        cnn = Convolutions(Pixels(spaces, divisor=255), (32, 64, 64), sparse=False)
+        return nn.Sequential(cnn, nn.Linear(cnn.features, 512), nn.ReLU(inplace=True)), 512
+    # With the still scenery subtracted, the few moving pixels are most of the input.
+    cnn = Convolutions(Pixels(spaces, divisor=32), (16, 32, 32), sparse=spaces.stack > 1)
+    if reference is not None:
+        cnn.pixels.centre_on(reference)
+    return nn.Sequential(
+        cnn, nn.LayerNorm(cnn.features), nn.Linear(cnn.features, 256), nn.LayerNorm(256), nn.ReLU(inplace=True)
+    ), 256
+
+
+def _users_torso(name: str, spaces: Spaces) -> tuple[nn.Module, int]:
+    build, shape = import_object(name), spaces.observation_shape
+    try:
+        torso = nn.Sequential(Floats(flat=False), build(shape))
+        with torch.no_grad():
+            features = tuple(torso.eval()(torch.zeros(2, *shape)).shape)
+    except Exception as error:
+        raise BadInput(f"{name} fails on observations shaped {shape}: {type(error).__name__}: {error}") from error
+    if len(features) != 2 or features[0] != 2:
+        raise BadInput(f"{name} must give [batch, features], but for a batch of 2 it gave {list(features)}")
+    return torso.train(), features[1]

@@ -1,0 +1,51 @@
+"""The learner's state at a run's first step, where that is more than a seed."""
+
+import time
+from pathlib import Path
+
+import torch
+
+from brickyard.core.blueprint import Blueprint
+from brickyard.core.errors import BadInput
+from brickyard.core.policy import read_policy
+from brickyard.core.user_code import modules_in
+from learner.factory import make_learner
+from learner.hardware import Hardware
+from learner.learner import Learner
+
+
+def first_state(blueprint: Blueprint) -> bytes | None:
+    """None if the learner needs only the seed. The user's own code is built here too, to fail before Ray starts."""
+    settings = blueprint.settings
+    if settings.start_from is None and not modules_in([settings.algorithm.name, settings.network.torso]):
+        return None
+    try:
+        learner = make_learner(blueprint, Hardware(torch.device("cpu"), bf16=False), 0, time.perf_counter)
+    except BadInput:
+        raise
+    except Exception as error:
+        raise BadInput(f"cannot build {settings.algorithm.name}: {type(error).__name__}: {error}") from error
+    if settings.start_from is None:
+        return None
+    _load(learner, Path(settings.start_from), blueprint)
+    return learner.state()
+
+
+def _load(learner: Learner, path: Path, blueprint: Blueprint) -> None:
+    card, weights = read_policy(path)
+    if card.on_policy != blueprint.on_policy:
+        raise BadInput(f"cannot start from {path}: Q-learning and policy gradients do not share weights")
+    theirs, ours = (
+        {name: list(tensor.shape) for name, tensor in tensors.items()}
+        for tensors in (weights, learner.algorithm.online.state_dict())
+    )
+    for name in [*ours, *theirs]:
+        if theirs.get(name) != ours.get(name):
+            raise BadInput(
+                f"cannot start from {path}: its {name} is {theirs.get(name, 'missing')} and this run's is "
+                f"{ours.get(name, 'missing')}; the network's settings and the environment's spaces must agree"
+            )
+    for key in ("dueling", "mlp_activation"):
+        if (was := getattr(card.network, key)) != getattr(blueprint.settings.network, key):
+            raise BadInput(f"cannot start from {path}: its network.{key} is {was!r}, and this run's is not")
+    learner.algorithm.start_from(weights)

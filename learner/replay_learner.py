@@ -1,0 +1,49 @@
+"""The learner for Q-learning: an update for each batch, with no wait for the device until a delivery is used up."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from brickyard.algorithms.dqn import Batch, priorities
+from brickyard.core.errors import BadInput
+from brickyard.core.messages import Sample
+from learner.delivery import Delivery
+from learner.learner import Learner, Work
+
+
+class ReplayLearner(Learner):
+    _logged: tuple[str, ...] = ()
+
+    def unpack(self, replies: list[Sample], random: np.random.Generator) -> Delivery:
+        return Delivery(replies, self._blueprint, self.hardware.device, random)
+
+    def _work_through(self, delivery: Delivery) -> Work:
+        rows: list[Tensor] = []
+        for index in range(len(delivery)):
+            if index:
+                yield None
+            with self.stopwatch.timing("decoding"):
+                batch = delivery.decode(index)
+            with self.stopwatch.timing("busy"):
+                rows.append(self._descend(batch))
+                self._count_update()
+        with self.stopwatch.timing("busy"):
+            logs, errors = np.hsplit(torch.stack(rows).cpu().numpy(), [len(self._logged)])
+            if not np.isfinite(errors).all():
+                raise self._diverged()
+            self._log(len(rows), errors.size, dict(zip(self._logged, logs.sum(0).tolist(), strict=True)))
+            updates = delivery.address(priorities(errors, self._blueprint.settings.replay.priority_exponent))
+        yield updates
+
+    def _descend(self, batch: Batch) -> Tensor:
+        """One update. Returns what it logs and then its errors, in one row."""
+        loss = self.algorithm.loss(batch)
+        if loss.errors is None or loss.errors.shape != batch.rewards.shape:
+            raise BadInput(f"the Loss of {type(self.algorithm).__name__} must have one error for each sample")
+        self._optimisers.clear_gradients()
+        loss.value.backward()
+        self._optimisers.step()
+        logs = {**loss.logs, "loss": loss.value}
+        self._logged = tuple(logs)
+        with torch.no_grad():
+            return torch.cat([torch.stack(list(logs.values())), loss.errors])
