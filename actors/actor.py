@@ -58,6 +58,9 @@ class Actor(Player):
     def close(self) -> None:
         self._envs.close()
 
+    def _an_observation(self) -> np.ndarray:
+        return self._observations[-1]
+
     def _pack_outbox(self) -> bytes:
         chunks, self._outbox = self._outbox, []
         return pack_chunks(chunks)

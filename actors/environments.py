@@ -25,6 +25,13 @@ def find_spec(env_id: str) -> EnvSpec:
     return gymnasium.registry[name]
 
 
+def check_workers_can_make(env_id: str) -> None:
+    """A worker is another process, and knows only the ids that come with Gymnasium and the emulator."""
+    entry_point = find_spec(env_id).entry_point
+    if ":" not in env_id and not str(entry_point).startswith(("gymnasium.", "ale_py.")):
+        raise BadInput(f"workers would not know {env_id}; register it in a module, and name it as module:{env_id}")
+
+
 def atari_rules(env: EnvSettings, preprocess: bool) -> dict[str, Any] | None:
     """None unless the environment is an Atari game that we preprocess."""
     spec = find_spec(env.id)

@@ -49,11 +49,15 @@ class Player(ABC):
         self.outbox_steps = 0
         return self._pack_outbox()
 
-    def report(self, rungs: Rungs) -> ActorReport:
+    def report(self, rungs: Rungs, with_observation: bool = False) -> ActorReport:
         steps, self._reported_steps = self.steps - self._reported_steps, self.steps
         episodes, self._episodes = self._episodes, []
         epsilons = self.epsilons(rungs).tolist()
-        return ActorReport(self.stopwatch.lap(), steps, episodes, epsilons, self.version, self.sent_steps)
+        seen = self._an_observation() if with_observation else None
+        return ActorReport(self.stopwatch.lap(), steps, episodes, epsilons, self.version, self.sent_steps, seen)
+
+    @abstractmethod
+    def _an_observation(self) -> np.ndarray: ...
 
     @abstractmethod
     def _pack_outbox(self) -> bytes: ...

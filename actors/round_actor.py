@@ -102,6 +102,9 @@ class RoundActor(Player):
         seat.begin(next_observation)
         self._free.append(seat)
 
+    def _an_observation(self) -> np.ndarray:
+        return [*self._playing.values(), *self._free][0].observation[0]
+
     def _pack_outbox(self) -> bytes:
         games, self._outbox = self._outbox, []
         return pack_played(games)

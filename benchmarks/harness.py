@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 import psutil
 
 from brickyard.training.folder import RunFolder, Status
+from brickyard.training.logs import read_lines
 
 LAUNCH = [sys.executable, str(Path(__file__).resolve().parents[1] / "launch.py")]
 T = TypeVar("T")
@@ -24,11 +25,6 @@ def brickyard(*arguments: object) -> str:
 
 def assignments(settings: dict[str, Any]) -> list[str]:
     return [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
-
-
-def read_lines(path: Path) -> list[dict[str, Any]]:
-    """The whole lines of a JSON Lines file that may be growing."""
-    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
 
 def role(status: Status, name: str) -> list[Status]:

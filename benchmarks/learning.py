@@ -1,26 +1,27 @@
-"""Train a preset through Ray on several seeds, and evaluate each policy."""
+"""Train a preset through Ray on several seeds, and evaluate each policy. What follows `--` goes to `train`."""
 
 import json
 import time
 from pathlib import Path
 from statistics import median
+from typing import Annotated
 
 import typer
 
 from benchmarks.harness import Driver, brickyard
 
 
-def main(preset: str, out: Path, seeds: int = 1) -> None:
+def main(preset: str, out: Path, options: Annotated[list[str] | None, typer.Argument()] = None, seeds: int = 1) -> None:
     for seed in range(seeds):
         start = time.monotonic()
-        with Driver.train(out / f"{preset}-{seed}", preset, "--seed", seed) as driver:
+        with Driver.train(out / f"{preset}-{seed}", preset, "--seed", seed, *options or ()) as driver:
             status = driver.finish(seconds=86_400)
         wall = time.monotonic() - start
         result = json.loads(brickyard("eval", driver.folder, "--json"))
-        waiting = median(line["learner_waiting"] for line in driver.metrics() if line["bottleneck"] == "learner")
+        waiting = median(line["learner_waiting"] for line in driver.metrics() if line["learner_waiting"] is not None)
         print(
-            f"seed {seed}: {status['steps']:,} steps, {status['seconds']:.0f} s of training, {wall:.0f} s in all; "
-            f"evaluation {result['mean']:.1f} (sd {result['std']:.1f}); the learner waited {waiting:.1%}",
+            f"{preset}, seed {seed}: {status['steps']:,} steps, {status['seconds']:.0f} s of training, {wall:.0f} s "
+            f"in all; evaluation {result['mean']:.1f} (sd {result['std']:.1f}); the learner waited {waiting:.1%}",
             flush=True,
         )
 

@@ -13,7 +13,7 @@ class Aim(gymnasium.Env):
     """Ten shots at targets that are shown. A shot costs its squared miss, so the best score is 0."""
 
     observation_space = Box(-0.7, 0.7, (2,))
-    action_space = Box(np.float32([2, -2]), np.float32([4, 0]))
+    action_space = Box(np.array([2, -2]), np.array([4, 0]))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)

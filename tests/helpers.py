@@ -19,6 +19,7 @@ QUICK = {
     "actors.envs": 2,
     "network.mlp_widths": [32],
     "exploration.epsilon_decay_steps": 500,
+    "evaluation.every_steps": 0,
     "metrics.every_seconds": 1,
 }
 

@@ -1,9 +1,7 @@
 """The commands and their options. Each imports what it needs, so that the light ones answer at once."""
 
 import json
-import secrets
 import sys
-import time
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,7 +13,10 @@ from brickyard.cli import control, wording
 from brickyard.core.errors import BadInput, RunFailed
 from brickyard.core.user_code import use_modules_in
 from brickyard.training import config
-from brickyard.training.folder import RunFolder
+from brickyard.training.folder import RunFolder, new_folder
+from brickyard.training.logs import METRICS
+
+REPORT_FILE = "report.html"
 
 app = typer.Typer(
     help="Distributed deep reinforcement learning. With no command, it trains the default preset.",
@@ -43,14 +44,22 @@ LiveRun = Annotated[
 ]
 
 
+Preset = Annotated[str, typer.Argument(help="A preset's name or a TOML file.")]
+Env = Annotated[str | None, option("ID", "A Gymnasium id, or module:Id.")]
+Local = Annotated[bool, typer.Option("--local", help="One process, no Ray; a seed repeats exactly.")]
+Assignments = Annotated[list[str] | None, option("KEY=VALUE", "Change any setting. Repeatable.", "--set")]
+PolicyPath = Annotated[Path, typer.Argument(help="A run's folder or a policy file.")]
+Trust = Annotated[bool, typer.Option("--trust", help="Import the modules that a policy file names.")]
+
+
 def given(values: dict[str, str | None]) -> dict[str, Any]:
     return dict(config.parse_assignment(f"{key}={value}") for key, value in values.items() if value is not None)
 
 
 @app.command()
 def train(
-    preset: Annotated[str, typer.Argument(help="A preset's name or a TOML file.")] = config.DEFAULT_PRESET,
-    env: Annotated[str | None, option("ID", "A Gymnasium id, or module:Id.")] = None,
+    preset: Preset = config.DEFAULT_PRESET,
+    env: Env = None,
     actors: Actors = None,
     steps: Steps = None,
     episodes: Episodes = None,
@@ -58,29 +67,68 @@ def train(
     seed: Seed = None,
     device: Device = None,
     address: Address = None,
-    local: Annotated[bool, typer.Option("--local", help="One process, no Ray; a seed repeats exactly.")] = False,
+    local: Local = False,
     out: Annotated[Path | None, option("DIR", "The run's folder. Default: a new one in runs/.")] = None,
-    assignments: Annotated[list[str] | None, option("KEY=VALUE", "Change any setting. Repeatable.", "--set")] = None,
+    start_from: Annotated[str | None, option("RUN", "Start from the weights of this run or policy file.")] = None,
+    assignments: Assignments = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the resolved settings and stop.")] = False,
 ) -> None:
     """Start a run. An explicit limit replaces all of the preset's."""
     changes = dict(map(config.parse_assignment, assignments or []))
     changes |= given({"steps": steps, "episodes": episodes, "minutes": minutes, "seed": seed})
     changes |= given({"env.id": env, "actors.count": actors, "learner.device": device})
-    config.load_settings(preset, changes)
-    folder = RunFolder(
-        out or Path("runs", f"{Path(preset).stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
-    )
+    changes |= {"start_from": start_from} if start_from else {}
+    config.load_settings(preset, changes)  # a slip is named before the slow imports
+    folder = RunFolder(out or new_folder(preset))
     if not dry_run:
         folder.check_unused()
     from brickyard.cli import launcher
+    from brickyard.training.planning import make_plan
 
+    venue = launcher.Venue.chosen(local, address)
     if dry_run:
         with redirect_stdout(sys.stderr):  # the user's environment may print
-            resolved = launcher.dry_run(launcher.make_plan(preset, changes), address, local)
+            resolved = launcher.dry_run(make_plan(preset, changes), venue)
         print(resolved, end="")
     else:
-        launcher.train(launcher.make_plan(preset, changes), folder, address, local)
+        launcher.train(make_plan(preset, changes), folder, venue)
+
+
+@app.command()
+def sweep(
+    out: Annotated[Path, option("DIR", "Where the runs and their report go. The same command again goes on there.")],
+    preset: Preset = config.DEFAULT_PRESET,
+    vary: Annotated[list[str] | None, option("KEY=A,B,C", "A setting and the values to try. Repeatable.")] = None,
+    seeds: Annotated[int, option("N", "Seeds for each combination, counting up from --seed. Default: 3.")] = 3,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Runs at a time. Default: as many as fit.")
+    ] = None,
+    env: Env = None,
+    actors: Actors = None,
+    steps: Steps = None,
+    episodes: Episodes = None,
+    minutes: Minutes = None,
+    seed: Seed = None,
+    device: Device = None,
+    address: Address = None,
+    local: Local = False,
+    assignments: Assignments = None,
+) -> None:
+    """Train several seeds and values of a setting, and compare them in a report."""
+    changes = dict(map(config.parse_assignment, assignments or []))
+    changes |= given({"steps": steps, "episodes": episodes, "minutes": minutes, "seed": seed})
+    changes |= given({"env.id": env, "actors.count": actors, "learner.device": device})
+    config.load_settings(preset, changes)
+    from brickyard.cli.launcher import Venue
+    from brickyard.cli.sweep import Sweep, plan_trials, slots
+
+    venue = Venue.chosen(local, address)
+    trials = plan_trials(preset, changes, vary or [], seeds, out, venue)
+    failures = Sweep(trials, venue, jobs or slots(trials, venue), typer.echo).run()
+    if begun := [trial.folder.path for trial in trials if (trial.folder.path / METRICS).exists()]:
+        report(begun, out / REPORT_FILE)
+    if failures:
+        raise RunFailed(f"{len(failures)} run(s) failed, the first being {failures[0]}")
 
 
 @app.command()
@@ -131,12 +179,14 @@ def stop(run: LiveRun = None, address: Address = None) -> None:
 
 @app.command("eval")
 def evaluate(
-    policy: Annotated[Path, typer.Argument(help="A run's folder or a policy file.")],
+    policy: PolicyPath,
     episodes: Annotated[str | None, option("N", "Games to play. Default: the run's evaluation.episodes.")] = None,
     epsilon: Annotated[str | None, option("E", "Chance of a random action. Default: the run's.")] = None,
     max_steps: Annotated[str | None, option("N", "Cut a game off after this many steps. Default: the run's.")] = None,
     seed: Seed = None,
-    trust: Annotated[bool, typer.Option("--trust", help="Import the module that a policy file names.")] = False,
+    video: Annotated[Path | None, option("FILE", "Film the first game, as .mp4 or .gif.")] = None,
+    render: Annotated[bool, typer.Option("--render", help="Show the games in a window.")] = False,
+    trust: Trust = False,
     as_json: Json = False,
 ) -> None:
     """Score a policy on whole games, with no Ray."""
@@ -145,8 +195,41 @@ def evaluate(
     changes = given({"evaluation.episodes": episodes, "evaluation.epsilon": epsilon})
     changes |= given({"evaluation.max_steps": max_steps, "seed": seed})
     with redirect_stdout(sys.stderr):  # the user's environment may print
-        result = scoring.evaluate(policy, changes, trust)
+        result = scoring.evaluate(policy, changes, trust, video, render)
     print(json.dumps(result) if as_json else wording.evaluation_page(result))
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], typer.Argument(help="Runs' folders, or a sweep's.")],
+    out: Annotated[
+        Path | None, option("FILE.html", "Default: report.html, in the folder if there is only one.")
+    ] = None,
+) -> None:
+    """Write one page of curves for a run, or compare several."""
+    from brickyard.reports.page import write_report
+
+    out = out or (runs[0] if len(runs) == 1 else Path()) / REPORT_FILE
+    _check_suffix(out, ".html")
+    for warning in write_report(runs, out):
+        print(f"warning: the runs' protocols differ in {warning}")
+    print(f"report: {out}")
+
+
+@app.command()
+def export(
+    policy: PolicyPath,
+    out: Annotated[Path, option("FILE.onnx", "The file to write.")],
+    trust: Trust = False,
+) -> None:
+    """Write a policy as ONNX, and check it against onnxruntime."""
+    _check_suffix(out, ".onnx")
+    from brickyard.reports.export import CHECKED_OBSERVATIONS, export
+    from brickyard.training.trust import open_policy
+
+    same = export(open_policy(policy, trust), out)
+    ties = "; on the others the two best are tied to within rounding" * (same < CHECKED_OBSERVATIONS)
+    print(f"{out}: onnxruntime gives the same action on {same:,} of {CHECKED_OBSERVATIONS:,} real observations{ties}")
 
 
 @app.command()
@@ -154,6 +237,12 @@ def presets() -> None:
     """List the presets."""
     for name, summary in config.presets().items():
         print(f"{name:<14}{summary}")
+
+
+def _check_suffix(out: Path, suffix: str) -> None:
+    """So that a slip of the shell cannot overwrite a policy or a log."""
+    if out.suffix.lower() != suffix:
+        raise BadInput(f"--out takes a file that ends in {suffix}, not {out}")
 
 
 def main() -> None:

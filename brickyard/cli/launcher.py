@@ -1,52 +1,72 @@
 """Starting and resuming runs: every check first, then the folder, then training."""
 
+import importlib.util
 import os
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from actors.environments import check_workers_can_make
 from brickyard.cli.display import Display
 from brickyard.core.errors import BadInput
 from brickyard.core.user_code import code_folder_for, use_modules_in
 from brickyard.reports.evaluation import play
+from brickyard.reports.filming import check_can_film
 from brickyard.training.allocation import usable_cpus, usable_memory_bytes
-from brickyard.training.checkpoints import Checkpoint, latest_checkpoint
+from brickyard.training.checkpoints import latest_checkpoint
 from brickyard.training.config import load_settings, to_toml
+from brickyard.training.ending import Ending, limit_met
 from brickyard.training.folder import Record, RunFolder
 from brickyard.training.local import LocalRunner
 from brickyard.training.origin import first_state
 from brickyard.training.planning import Plan, make_plan, most_actors, replay_ceiling
-from brickyard.training.run import Ending, Machine, Run, Runner, limit_met
+from brickyard.training.run import Machine, Origin, Run, Runner
 from learner.hardware import choose_hardware
 
 
-def dry_run(plan: Plan, address: str | None, local: bool) -> str:
+@dataclass(frozen=True)
+class Venue:
+    """Where a run trains: in one process, on a cluster, or with neither on a Ray of its own."""
+
+    local: bool
+    address: str | None
+
+    @classmethod
+    def chosen(cls, local: bool, address: str | None) -> "Venue":
+        if local and address:
+            raise BadInput("--local runs without Ray, so it cannot go with --address")
+        address = None if local else address or os.environ.get("RAY_ADDRESS")
+        return cls(local, None if address in ("", "local") else address)
+
+
+def dry_run(plan: Plan, venue: Venue) -> str:
     """The resolved settings as TOML, after every check that needs no cluster."""
     first_state(plan.blueprint)
-    if _cluster_address(address, local) is None:
-        _fit_this_machine(plan, local)
+    _check(plan, venue)
     notes = f"# A full replay takes about {plan.blueprint.replay_bytes / 1e6:,.0f} MB.\n"
     if plan.sticky_actions is not None:
         notes += f"# Sticky actions, from the environment's id: {plan.sticky_actions:g}.\n"
     return notes + to_toml(plan.blueprint.settings)
 
 
-def train(plan: Plan, folder: RunFolder, address: str | None, local: bool) -> None:
+def train(plan: Plan, folder: RunFolder, venue: Venue) -> None:
     with Display() as display, ExitStack() as held:
 
         def claim() -> None:
             held.enter_context(folder.driving())
             folder.check_unused()  # again: another driver may have come and gone meanwhile
 
-        _drive(plan, folder, None, Path.cwd(), address, local, display, claim)
+        _drive(plan, folder, Origin(Path.cwd(), None, first_state(plan.blueprint)), venue, display, claim)
 
 
 def resume(folder: RunFolder, changes: dict[str, Any], address: str | None, local: bool | None) -> None:
     record = folder.record()
+    venue = Venue.chosen(record.local and address is None if local is None else local, address)
     with Display() as display, folder.driving():
         settings = load_settings(folder.config, changes)
         checkpoint = latest_checkpoint(folder.checkpoints, lambda message: display.say("warning", message))
@@ -61,42 +81,34 @@ def resume(folder: RunFolder, changes: dict[str, Any], address: str | None, loca
         if checkpoint:
             checkpoint.check_fits(plan.blueprint)
             plan = replace(plan, blueprint=replace(plan.blueprint, reference=checkpoint.reference()))
-        if local is None:
-            local = record.local and address is None
-        _drive(plan, folder, checkpoint, code_folder, address, local, display, lambda: None)
+        origin = Origin(code_folder, checkpoint, None if checkpoint else first_state(plan.blueprint))
+        _drive(plan, folder, origin, venue, display, lambda: None)
 
 
 def _drive(
-    plan: Plan,
-    folder: RunFolder,
-    checkpoint: Checkpoint | None,
-    code_folder: Path,
-    address: str | None,
-    local: bool,
-    display: Display,
-    claim_folder: Callable[[], None],
+    plan: Plan, folder: RunFolder, origin: Origin, venue: Venue, display: Display, claim_folder: Callable[[], None]
 ) -> None:
-    settings, address = plan.blueprint.settings, _cluster_address(address, local)
-    machine, ceiling = _fit_this_machine(plan, local) if address is None else (None, None)
-    state = None if checkpoint else first_state(plan.blueprint)
+    settings = plan.blueprint.settings
+    machine, ceiling = _check(plan, venue)
     with ExitStack() as stack:
-        if local:
+        if venue.local:
             assert ceiling
             runner = Runner("in one process", ceiling, lambda run: LocalRunner(run).train())
         else:
             from brickyard.cluster.runner import ray_runner  # Ray takes a second to import
 
-            display.say("start", "starting Ray" if address is None else f"joining Ray at {address}")
-            runner = stack.enter_context(ray_runner(plan, address, code_folder, ceiling))
+            display.say("start", "starting Ray" if venue.address is None else f"joining Ray at {venue.address}")
+            runner = stack.enter_context(ray_runner(plan, venue.address, origin.code_folder, ceiling))
         claim_folder()
+        folder.write_record(Record(venue.local, str(origin.code_folder), plan.sticky_actions))
+        folder.write_config(to_toml(settings))
         blueprint = replace(plan.blueprint, replay_bytes=runner.replay_bytes)
-        run = Run(folder, blueprint, checkpoint, display, lambda policy, seed: play(policy, settings.evaluation, seed))
-        run.first_state = state
-        folder.write_record(Record(local, str(code_folder), plan.sticky_actions))
+        run = Run(folder, blueprint, origin, display, lambda policy, seed: play(policy, settings.evaluation, seed))
         stack.enter_context(_stopping_on_signals(run))  # after Ray has started, for it sets a handler of its own
-        run.start(runner.where, None if local else machine)
+        run.start(runner.where, None if venue.local else machine)
         try:
             ending = runner.train(run)
+            run.finish_evaluations()
         except KeyboardInterrupt:
             run.end(Ending("stopped", "interrupted twice, so nothing more was saved"))
             raise
@@ -107,19 +119,20 @@ def _drive(
         run.end(ending)
 
 
-def _cluster_address(address: str | None, local: bool) -> str | None:
-    if local and address:
-        raise BadInput("--local runs without Ray, so it cannot go with --address")
-    address = None if local else address or os.environ.get("RAY_ADDRESS")
-    return None if address in ("", "local") else address
-
-
-def _fit_this_machine(plan: Plan, local: bool) -> tuple[Machine, int]:
-    """This machine's limits and the replay's ceiling in bytes, or BadInput if the run does not fit."""
+def _check(plan: Plan, venue: Venue) -> tuple[Machine | None, int | None]:
+    """Unless the run is for a cluster: this machine's limits, and the replay's ceiling in bytes."""
     settings, memory = plan.blueprint.settings, usable_memory_bytes()
+    if settings.metrics.wandb_project and not importlib.util.find_spec("wandb"):
+        raise BadInput("metrics.wandb_project needs the `wandb` extra: pip install wandb")
+    if settings.evaluation.videos:
+        check_can_film(settings.env, settings.atari.preprocess)
+    if not venue.local:
+        check_workers_can_make(settings.env.id)
+    if venue.address:
+        return None, None
     choose_hardware(settings)
     machine = Machine(usable_cpus(), most_actors(memory))
-    if not local and settings.actors.count > machine.most_actors:
+    if not venue.local and settings.actors.count > machine.most_actors:
         raise BadInput(f"{settings.actors.count} actors do not fit in this machine's memory: {machine.most_actors} do")
     return machine, replay_ceiling(plan, memory)
 
@@ -135,10 +148,17 @@ def _stopping_on_signals(run: Run) -> Iterator[None]:
         if run.judge:
             run.judge.dismissed = True
 
+    with handling_stop_signals(stop):
+        yield
+
+
+@contextmanager
+def handling_stop_signals(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
     hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # as under `nohup`
-    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM, *hangup)}
+    numbers = [signal.SIGINT, signal.SIGTERM, *hangup] if threading.current_thread() is threading.main_thread() else []
+    before = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        for number, earlier in before.items():
+            signal.signal(number, earlier)

@@ -1,48 +1,76 @@
-"""The `eval` command: opening a policy with the trust that it deserves, and playing it."""
+"""The `eval` command."""
 
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from brickyard.cli.display import PLAIN_LINE_SECONDS
-from brickyard.core.errors import BadInput
-from brickyard.core.policy import Policy, read_policy
-from brickyard.core.user_code import code_folder_for, use_modules_in
-from brickyard.reports.evaluation import Game, play, summarise
+from brickyard.core.errors import BadInput, RunFailed
+from brickyard.core.files import replacing
+from brickyard.reports.evaluation import LANES, Game, play, summarise
+from brickyard.reports.screens import VIDEOS, Window, WindowClosed
 from brickyard.training.config import validate
-from brickyard.training.folder import RunFolder
+from brickyard.training.trust import open_policy
 
 
-def evaluate(path: Path, changes: dict[str, Any], trust: bool) -> dict[str, Any]:
-    """`changes` holds `seed` and any `evaluation.` settings; the others are the policy's own."""
+def evaluate(path: Path, changes: dict[str, Any], trust: bool, video: Path | None, render: bool) -> dict[str, Any]:
+    """`changes` holds `seed` and any `evaluation.` settings; the others are the policy's own.
+
+    A video shows the first game. A window shows every game, one after another.
+    """
     torch.set_num_threads(1)
+    if video and video.suffix.lower() not in VIDEOS:
+        raise BadInput(f"--video takes a file that ends in .mp4 or .gif, not {video}")
     policy = open_policy(path, trust)
     own = {f"evaluation.{key}": value for key, value in asdict(policy.card.evaluation).items()}
     settings = validate(own | changes)
     games: list[Game] = []
-    console, printed_at = Console(stderr=True), time.monotonic()
+    with ExitStack() as stack:
+        window = stack.enter_context(closing(Window(policy.card.env.id))) if render else None
+        film = (
+            stack.enter_context(closing(VIDEOS[video.suffix.lower()](stack.enter_context(replacing(video)))))
+            if video
+            else None
+        )
+
+        def watch(picture: np.ndarray, per_second: float, first_game: bool) -> bool:
+            if film and first_game:
+                film.show(picture, per_second)
+            if window:
+                window.show(picture, per_second)
+            return first_game or render
+
+        playing = play(
+            policy, settings.evaluation, settings.seed, watch if film or window else None, 1 if render else LANES
+        )
+        with suppress(WindowClosed):
+            games.extend(_with_progress(playing, settings.evaluation.episodes))
+        if not games:
+            raise RunFailed("the window was closed before a game had ended")
+    result = summarise(policy, settings.evaluation, settings.seed, games)
+    if film:
+        first = next(game for game in games if game.first)
+        result["video"] = {"file": str(video), "score": first.score, "cut_short": film.cut_short}
+    return result
+
+
+def _with_progress(playing: Iterator[list[Game]], total: int) -> Iterator[Game]:
+    console, printed_at, done = Console(stderr=True), time.monotonic(), 0
     columns = (BarColumn(), MofNCompleteColumn(), TextColumn("games, {task.fields[turns]:,} turns"))
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("playing", total=settings.evaluation.episodes, turns=0)
-        for turns, ended in enumerate(play(policy, settings.evaluation, settings.seed), 1):
-            games += ended
-            progress.update(task, completed=len(games), turns=turns)
+        task = progress.add_task("playing", total=total, turns=0)
+        for turns, ended in enumerate(playing, 1):
+            yield from ended
+            done += len(ended)
+            progress.update(task, completed=done, turns=turns)
             if not console.is_terminal and time.monotonic() - printed_at >= PLAIN_LINE_SECONDS:
                 printed_at = time.monotonic()
-                console.print(f"{len(games)} of {settings.evaluation.episodes} games played", highlight=False)
-    return summarise(policy, settings.evaluation, settings.seed, games)
-
-
-def open_policy(path: Path, trust: bool) -> Policy:
-    """A run's folder is trusted like a script. A bare file that names a module is not, unless the user says so."""
-    card, _ = read_policy(path)
-    if card.modules and path.is_dir():
-        use_modules_in(code_folder_for(card.modules, RunFolder(path).record().code_folder))
-    elif card.modules and not trust:
-        raise BadInput(f"{path} would import the Python module {card.modules[0]!r}; add --trust if you trust it")
-    return Policy.load(path, trust=True)
+                console.print(f"{done} of {total} games played", highlight=False)

@@ -34,7 +34,9 @@ def progress_line(status: Status) -> str:
 def score_line(status: Status) -> str:
     if status["score"] is None:
         return "no score yet"
-    whose = f"last {status['score_games']} games at epsilon <= {status['score_epsilon']:.2g}"
+    whose = f"last {status['score_games']} games"
+    if status["score_epsilon"]:
+        whose += f" at epsilon <= {status['score_epsilon']:.2g}"
     return f"score {status['score']:.1f} ({whose})"
 
 
@@ -63,7 +65,7 @@ def advice(status: Status) -> str:
         return f"replay: {busy}; raise replay.shards or learner.batches_per_request"
     if status["bottleneck"] == "actors":
         if status["loss"] is None:
-            return "actors: they are filling the replay for the warm-up"
+            return "actors: they are gathering experience for the first update"
         return (
             f"actors: the learner waits {status['learner_waiting']:.0%} of the time; `scale` them up, given free CPUs"
         )
@@ -108,6 +110,9 @@ def evaluation_page(result: dict[str, Any]) -> str:
     else:
         terms += f", at most {protocol['max_steps']:,} steps"
     lines += [f"protocol: {protocol['env']}, {terms}", f"policy: trained for {result['trained_steps']:,} steps"]
+    if video := result.get("video"):
+        part = "the start of " * video["cut_short"]
+        lines.append(f"video: {video['file']} ({part}the first game, which scored {video['score']:g})")
     return "\n".join(lines)
 
 

@@ -51,7 +51,7 @@ class ActorLoop:
                 self._send(control)
             else:
                 time.sleep(control.poll_seconds)
-        return self.actor.report(control.rungs)
+        return self.actor.report(control.rungs, control.show)
 
     def _send(self, control: ActorControl) -> None:
         shard = sorted(control.shards)[self._turn % len(control.shards)]

@@ -98,6 +98,13 @@ def modules_to_ship(code_folder: Path) -> list[str]:
     return sorted(map(str, paths))
 
 
+def cluster_size(address: str) -> tuple[int, int]:
+    """Its CPUs and GPUs, busy or not."""
+    with joined_ray(address, None):
+        resources = ray.cluster_resources()
+    return int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
+
+
 def largest_node_memory_bytes() -> int:
     return int(max(node["Resources"].get("memory", 0) for node in ray.nodes() if node["Alive"]))
 
@@ -154,6 +161,8 @@ def _init(address: str, runtime_env: dict[str, Any] | None, **options: Any) -> A
 
 @contextmanager
 def _session() -> Iterator[None]:
+    if ray.is_initialized():
+        raise BadInput("this process is in a Ray already; call ray.shutdown() first, and give that Ray's address")
     # Ray prints a page for each lost worker, and has no switch for that. The run says it in a line; Ray's logs keep it.
     with patch("ray._private.worker.print_to_stdstream", lambda *_, **__: None, create=True):
         try:

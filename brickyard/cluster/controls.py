@@ -16,6 +16,7 @@ class ActorControl:
     most_steps: float  # since the actor started: its part of what is left of the run
     poll_seconds: float
     leave: bool  # hand in everything, and play no more
+    show: bool  # put an observation in the report
 
 
 @dataclass(frozen=True)

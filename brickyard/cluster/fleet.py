@@ -129,12 +129,12 @@ class Fleet:
         if worker.role == "actor":
             yield [handle.start.remote(run.blueprint, process.incarnation)]
             return
-        checkpoint = latest_checkpoint(run.folder.checkpoints, run.warn) if worker.restarts else run.resumed_from
+        checkpoint = latest_checkpoint(run.folder.checkpoints, run.warn) if worker.restarts else run.origin.checkpoint
         process.origin = (
             f", from checkpoint {checkpoint.path.name}" if checkpoint else ", from nothing: no checkpoint yet"
         )
         if worker.role == "learner":
-            state = checkpoint.learner_state() if checkpoint else run.first_state
+            state = checkpoint.learner_state() if checkpoint else run.origin.first_state
             blueprint, spare_cpus = self._placement.equip_learner(run.blueprint)
             yield [handle.start.remote(blueprint, process.incarnation, state, spare_cpus)]
             return

@@ -11,8 +11,9 @@ from brickyard.cluster.connection import joined_ray, largest_node_memory_bytes, 
 from brickyard.cluster.placement import Placement
 from brickyard.cluster.supervisor import Supervisor
 from brickyard.training.allocation import usable_cpus
+from brickyard.training.ending import Ending
 from brickyard.training.planning import REPLAY_SHARE_OF_MEMORY, Plan, replay_ceiling
-from brickyard.training.run import Ending, Run, Runner
+from brickyard.training.run import Run, Runner
 
 
 @contextmanager

@@ -18,8 +18,9 @@ from brickyard.cluster.gauges import Gauges
 from brickyard.cluster.placement import Placement
 from brickyard.cluster.worker import Worker
 from brickyard.core.errors import RunFailed
+from brickyard.training.ending import Ending
 from brickyard.training.folder import Status
-from brickyard.training.run import Ending, Run
+from brickyard.training.run import Run
 
 LOOP_SECONDS = 0.05
 QUEUED_CALLS = 2  # so that a worker never idles while its answer travels
@@ -92,7 +93,8 @@ class Supervisor:
                 rank = ranks.get(worker.index, 0)
                 ladder = rungs(settings, rank, players, run.totals.steps, run.totals.updates)
                 poll_seconds = max(0.05, players / 500)
-                control = ActorControl(seconds, shards, ladder, process.steps + steps_each, poll_seconds, leave)
+                show = rank == 0 and run.wants_frames
+                control = ActorControl(seconds, shards, ladder, process.steps + steps_each, poll_seconds, leave, show)
                 process.calls.append(process.handle.run_for.remote(control))
                 process.farewell = process.calls[-1] if leave else None
 

@@ -2,8 +2,12 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from brickyard.core.errors import BadInput
 
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
@@ -22,3 +26,21 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
 
 def write_json(path: Path, value: Any, *, durable: bool = True) -> None:
     write_atomically(path, json.dumps(value, indent=1).encode() + b"\n", durable=durable)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """For a file that the user asked for: an empty one to write, which takes its place if the block succeeds."""
+    if path.is_dir():
+        raise BadInput(f"{path} is a folder; name a file")
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(b"")
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from error
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -16,7 +16,6 @@ from brickyard.core.files import write_atomically
 from brickyard.core.networks import Network, PolicyNetwork, QNetwork, serialise
 from brickyard.core.settings import TORSOS, EnvSettings, EvaluationSettings, NetworkSettings
 from brickyard.core.spaces import Spaces
-from brickyard.core.user_code import modules_in
 
 POLICY_FILE = "policy.safetensors"
 FORMAT = 2
@@ -56,11 +55,6 @@ class PolicyCard:
             int(values["steps"]),
         )
 
-    @property
-    def modules(self) -> list[str]:
-        """Those that playing in its environment would import."""
-        return self.env.modules + modules_in([self.network.torso])
-
 
 class Policy:
     """Plays one observation at a time. `act` and `q_values` are public."""
@@ -89,19 +83,6 @@ class Policy:
     def save(self, path: Path) -> None:
         card = json.dumps({"format": FORMAT, **asdict(self.card)})
         write_atomically(path, serialise(self.network.state_dict(), {"brickyard": card}))
-
-    @classmethod
-    def load(cls, path: Path, trust: bool = False) -> "Policy":
-        """Open a policy file, or the one in a run's folder. A network that is the user's own code needs `trust`."""
-        card, tensors = read_policy(path)
-        if not trust and card.network.torso not in TORSOS:
-            raise BadInput(f"{path} would run the Python code {card.network.torso!r}; pass trust=True if you trust it")
-        try:
-            return cls(card, tensors)
-        except BadInput:
-            raise
-        except (KeyError, TypeError, ValueError, RuntimeError) as error:
-            raise BadInput(f"{path} is damaged: its description does not fit its weights ({error!r})") from error
 
     def _batch_of(self, observation: Any) -> np.ndarray:
         spaces = self.card.spaces

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from brickyard.core.messages import Version
 
 Clock = Callable[[], float]
@@ -52,6 +54,7 @@ class ActorReport:
     epsilons: list[float]
     version: Version | None
     sent_steps: int  # to the replay, since the actor started
+    observation: np.ndarray | None = None  # one that it is about to act on, if it was asked
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,9 @@ class EnvSettings(Section):
 
     @property
     def modules(self) -> list[str]:
-        return modules_in([self.id, *(name for name, _ in self.wrapper_calls)])
+        """An argument with a colon counts too: some environments take the id of another."""
+        texts = [value for value in self.kwargs.values() if isinstance(value, str)]
+        return modules_in([self.id, *texts, *(name for name, _ in self.wrapper_calls)])
 
 
 @dataclass(frozen=True)
@@ -129,6 +131,10 @@ class EvaluationSettings(Section):
     epsilon: float = setting(0.05, "Chance of a random action.", ge=0, le=1)
     sample: bool = setting(False, "Draw a policy gradient's actions, and do not take the likeliest.")
     max_steps: int = setting(27_000, "Steps after which a game is cut off and flagged.", ge=1, le=500_000_000)
+    every_steps: int = setting(0, "Evaluate this often during training, and keep the best policy. 0 never does.", ge=0)
+    periodic_episodes: int = setting(10, "Whole games in each of those evaluations.", ge=1, le=1_000_000)
+    keep_policies: bool = setting(False, "Keep the policy of each in `evaluations/`.")
+    videos: bool = setting(False, "Keep a video of the first game of each in `evaluations/`.")
 
 
 @dataclass(frozen=True)
@@ -142,6 +148,8 @@ class CheckpointSettings(Section):
 class MetricsSettings(Section):
     every_seconds: float = setting(5.0, "Time between lines of `metrics.jsonl`.", ge=0.1)
     score_games: int = setting(30, "How many of the latest headline games make the score.", ge=1, le=10_000)
+    tensorboard: bool = setting(True, "Write TensorBoard's event files.")
+    wandb_project: str | None = setting(None, "Log to this Weights & Biases project too. Needs the `wandb` extra.")
 
 
 @dataclass(frozen=True)

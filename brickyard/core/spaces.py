@@ -1,7 +1,7 @@
 """What an environment shows and accepts, described without Gymnasium."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import getitem
 from typing import Any, NamedTuple
@@ -77,7 +77,7 @@ class Spaces:
     def from_json(cls, values: dict[str, Any]) -> "Spaces":
         bounds = Bounds(**_with_tuples(values["bounds"])) if values.get("bounds") else None
         parts = tuple(Part(**_with_tuples(part)) for part in values.get("parts", ()))
-        return cls(**_with_tuples(values) | {"bounds": bounds, "parts": parts})
+        return replace(cls(**_with_tuples(values)), bounds=bounds, parts=parts)
 
     def __str__(self) -> str:
         actions = f"{self.actions} {'continuous' if self.bounds else 'discrete'} actions"
@@ -106,7 +106,7 @@ class Spaces:
             return np.concatenate([part.flatten(observation) for part in self.parts])
         return np.array(observation, self.dtype, order="C")
 
-    def legal(self, action: np.ndarray) -> Any:
+    def legal(self, action: Any) -> Any:
         """An action as the networks give it, to what the environment takes."""
         return self.bounds.legal(action) if self.bounds else int(action) + self.first_action
 

@@ -62,7 +62,11 @@ class Convolutions(nn.Module):
 
     def forward(self, observations: Tensor) -> Tensor:
         outputs = None
-        if self.sparse and observations.is_cpu and not torch.is_autocast_enabled("cpu"):
+        if (
+            self.sparse
+            and observations.is_cpu
+            and not (torch.is_autocast_enabled("cpu") or torch.compiler.is_exporting())
+        ):
             outputs = sparse_convolution(self.first, observations, self.pixels.reference, self.pixels.scale)
         if outputs is None:
             outputs = self.first(self.pixels(observations)).relu_()

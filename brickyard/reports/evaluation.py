@@ -1,7 +1,7 @@
 """Scoring a policy on whole games."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from statistics import fmean, median, stdev
 from typing import Any
@@ -14,9 +14,14 @@ from actors.outcome import Environments
 from brickyard.core.errors import BadInput
 from brickyard.core.policy import Policy
 from brickyard.core.settings import AtariSettings, EvaluationSettings
+from brickyard.reports.filming import make_filmed
 
 LANES = 8
 RANDOM_AND_HUMAN_SCORES = {"breakout": (1.7, 30.5)}  # from the tables of DeepMind's dqn_zoo
+
+
+# Gets a picture, how many make a second, and whether it is of the first game. Says whether it wants more.
+Watch = Callable[[np.ndarray, float, bool], bool]
 
 
 @dataclass
@@ -24,6 +29,7 @@ class Game:
     score: float = 0.0
     length: int = 0
     capped: bool = False
+    first: bool = False  # to start
 
 
 @dataclass
@@ -33,22 +39,29 @@ class Lane:
     game: Game
 
 
-def play(policy: Policy, settings: EvaluationSettings, seed: int) -> Iterator[list[Game]]:
+def play(
+    policy: Policy, settings: EvaluationSettings, seed: int, watch: Watch | None = None, most_lanes: int = LANES
+) -> Iterator[list[Game]]:
     """Play exactly `settings.episodes` games, each to its end, yielding after every step the games that it ended.
 
-    Taking the first games to finish from a vector of environments would favour short ones.
+    Taking the first games to finish from a vector of environments would favour short ones. `watch` sees the first lane.
     """
     card, random = policy.card, np.random.default_rng(seed)
     atari = AtariSettings(card.atari_preprocess, max_frames=FRAMES_PER_STEP * settings.max_steps)
     with ExitStack() as stack:
-        lanes = []
-        for _ in range(min(LANES, settings.episodes)):
-            envs = stack.enter_context(closing(make_environments(card.env, 1, atari)))
+        filmed = make_filmed(card.env, atari) if watch else None
+        lanes: list[Lane] = []
+        for index in range(min(most_lanes, settings.episodes)):
+            envs: Environments = filmed if filmed and index == 0 else make_environments(card.env, 1, atari)
+            stack.callback(envs.close)
             if envs.spaces != card.spaces:
                 raise BadInput(f"the policy is for {card.spaces}, but {card.env.id} now has {envs.spaces}")
-            lanes.append(Lane(envs, envs.reset(int(random.integers(2**30))), Game()))
+            lanes.append(Lane(envs, envs.reset(int(random.integers(2**30))), Game(first=index == 0)))
         unstarted = settings.episodes - len(lanes)
         while lanes:
+            if watch and filmed and lanes[0].envs is filmed:
+                wants_more = watch(filmed.picture(), filmed.steps_per_second, lanes[0].game.first)
+                watch = watch if wants_more else None
             observations = np.concatenate([lane.observation for lane in lanes])
             actions = policy.network.choose(observations, settings.epsilon, settings.sample, random)
             ended, going_on = [], []

@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import json
 import os
+import secrets
 import time
 import uuid
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from typing import Any
 import platformdirs
 
 from brickyard.core.errors import BadInput, check_format
-from brickyard.core.files import write_json
+from brickyard.core.files import write_atomically, write_json
 
 FORMAT = 1
 Status = dict[str, Any]
@@ -54,8 +55,12 @@ class RunFolder:
         folder.record()
         return folder
 
+    @property
+    def holds_a_run(self) -> bool:
+        return self._record.exists()
+
     def check_unused(self) -> None:
-        if self._record.exists():
+        if self.holds_a_run:
             raise BadInput(f"{self.path} already holds a run; `resume` continues it, or choose another --out")
         if self.path.is_file() or any(entry != self._lock for entry in self.path.glob("*")):
             raise BadInput(f"{self.path} exists and is not an empty folder; choose another --out")
@@ -67,11 +72,16 @@ class RunFolder:
             return Record(**values)
         except OSError as error:
             raise BadInput(f"{self.path} is not a run's folder: run.json: {error.strerror}") from error
-        except (json.JSONDecodeError, KeyError, TypeError) as error:
+        except BadInput:
+            raise
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise BadInput(f"{self._record} is damaged: {error}") from error
 
     def write_record(self, record: Record) -> None:
         write_json(self._record, {"format": FORMAT, **asdict(record)})
+
+    def write_config(self, toml: str) -> None:
+        write_atomically(self.config, toml.encode())
 
     @contextmanager
     def driving(self) -> Iterator[None]:
@@ -146,6 +156,11 @@ class RunFolder:
         finally:
             with suppress(OSError):
                 entry.unlink()
+
+
+def new_folder(source: str) -> Path:
+    """A fresh name in `runs/`, after the preset or the config file."""
+    return Path("runs", f"{Path(source).stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
 
 def without_driver(status: Status) -> Status:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean, stdev
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from brickyard.core.policy import Policy
 from brickyard.training.tally import Totals
@@ -24,6 +24,11 @@ class Game(Protocol):
 Play = Callable[[Policy, int], Iterator[Sequence[Game]]]
 
 
+class Verdict(NamedTuple):
+    policy: Policy
+    scores: list[float]
+
+
 class Judge:
     """Training scores only suggest an evaluation. Its mean must clear the target by three standard errors,
     because the best of many tries is otherwise a lucky one."""
@@ -32,12 +37,16 @@ class Judge:
         self._target = target
         self._play = play
         self._warn = warn
-        self._not_before_steps = 0
+        self._tried_at_steps = self._cost_steps = 0
+        self.verdict: Verdict | None = None  # the evaluation that passed
         self.dismissed = False  # set from any thread to cut an evaluation short
 
     def is_interested(self, totals: Totals) -> bool:
+        """One good game may be luck, so evaluations on such a hint play no more steps than training does."""
         scores = [score for score, _ in totals.recent_games[-PROMISING_GAMES:]]
-        return totals.steps >= self._not_before_steps and bool(scores) and fmean(scores) >= self._target
+        if not scores or max(scores) < self._target:
+            return False
+        return totals.steps - self._tried_at_steps >= self._cost_steps / (10 if fmean(scores) >= self._target else 1)
 
     def confirm(self, policy: Policy) -> float | None:
         """The evaluation's mean, if it passes."""
@@ -51,9 +60,12 @@ class Judge:
                     break
         except Exception as error:  # the environment's; if it is no fluke, the actors will meet it and end the run
             self._warn(f"an evaluation for stop_at_score failed: {type(error).__name__}: {error}")
-            self._not_before_steps = policy.card.steps * 11 // 10
+            self._tried_at_steps = self._cost_steps = policy.card.steps
             return None
-        self._not_before_steps = policy.card.steps + sum(game.length for game in games) // 10
+        self._tried_at_steps, self._cost_steps = policy.card.steps, sum(game.length for game in games)
         scores = [game.score for game in games]
         margin = STANDARD_ERRORS * stdev(scores) / math.sqrt(len(scores)) if len(scores) > 1 else 0
-        return fmean(scores) if fmean(scores) - margin >= self._target else None
+        if fmean(scores) - margin < self._target:
+            return None
+        self.verdict = Verdict(policy, scores)
+        return fmean(scores)

@@ -10,8 +10,9 @@ from actors.exploration import Rungs, rungs
 from actors.player import Player
 from brickyard.core.messages import SampleRequest, Weights
 from brickyard.training.allocation import usable_cpus
+from brickyard.training.ending import Ending
 from brickyard.training.folder import Status
-from brickyard.training.run import Ending, Run
+from brickyard.training.run import Run
 from learner.factory import make_learner
 from learner.feed import Feed
 from learner.hardware import choose_hardware, cpu_threads
@@ -23,13 +24,13 @@ from replay_server.server import ReplayServer, make_server
 class LocalRunner:
     def __init__(self, run: Run) -> None:
         self._run = run
-        blueprint, settings, checkpoint = run.blueprint, run.settings, run.resumed_from
+        blueprint, settings, checkpoint = run.blueprint, run.settings, run.origin.checkpoint
         torch.set_num_threads(cpu_threads(settings, usable_cpus()))
         torch.backends.cudnn.deterministic = True
         incarnation = run.next_incarnation()
         self._random = blueprint.random(incarnation)
         self._learner = make_learner(blueprint, choose_hardware(settings), incarnation, time.perf_counter)
-        if state := checkpoint.learner_state() if checkpoint else run.first_state:
+        if state := checkpoint.learner_state() if checkpoint else run.origin.first_state:
             self._learner.restore(state)
         self._weights = Weights(self._learner.version, self._learner.weights())
         self._shards: dict[int, ReplayServer | RoundServer] = {}
@@ -113,7 +114,7 @@ class LocalRunner:
 
     def _report(self) -> None:
         for index, actor in enumerate(self._actors):
-            report = actor.report(self._rungs(index))
+            report = actor.report(self._rungs(index), self._run.wants_frames)
             report.times["total"] /= len(self._actors)  # they take turns, so together they are one role's time
             self._run.hear_actor(index, report)
         for index, shard in enumerate(self._shards.values()):

@@ -1,17 +1,37 @@
-"""The files of a run that only grow: metrics, episodes and events."""
+"""The files of a run that only grow: metrics, episodes, evaluations and events."""
 
 import errno
 import json
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from brickyard.core.errors import BadInput
 from brickyard.core.reports import Episode
 
-METRICS, EPISODES, EVENTS = "metrics.jsonl", "episodes.csv", "events.jsonl"
+METRICS, EPISODES, EVALUATIONS, EVENTS = "metrics.jsonl", "episodes.csv", "evaluations.jsonl", "events.jsonl"
 EPISODE_COLUMNS = "steps,score,length,epsilon,actor,truncated,headline,seconds\n"
+
+
+def whole_lines(path: Path) -> str:
+    """The text of a log that may be growing, or that is not begun, without a line that is only half there."""
+    return path.read_text("utf-8-sig", errors="replace").rpartition("\n")[0] if path.exists() else ""
+
+
+def read_lines(path: Path, needs: tuple[str, ...] = ()) -> list[dict[str, Any]]:
+    """A JSON Lines log. Each line must have a number under each key in `needs`."""
+    lines = []
+    for number, text in enumerate(whole_lines(path).split("\n"), 1):
+        try:
+            if text.strip():
+                lines.append(line := dict(json.loads(text)))
+                line.update({key: line[key] + 0 for key in needs})
+        except (ValueError, TypeError, KeyError) as error:
+            raise BadInput(f"{path} is damaged at line {number}: {error!r}") from error
+    return lines
 
 
 class Logs:
@@ -20,6 +40,8 @@ class Logs:
         self._folder = folder
         for name in (METRICS, EPISODES):
             self._roll_back(name, sizes.get(name, 0))
+        for name in (EVALUATIONS, EVENTS):  # these stay, but for a line that a crash cut short
+            self._roll_back(name, sys.maxsize)
         if (folder / EPISODES).stat().st_size == 0:
             self._append(EPISODES, EPISODE_COLUMNS)
 
@@ -36,6 +58,9 @@ class Logs:
             for e in episodes
         )
         self._append(EPISODES, "".join(rows))
+
+    def evaluation(self, line: Mapping[str, Any]) -> None:
+        self._append(EVALUATIONS, json.dumps(line) + "\n")
 
     def event(self, event: Mapping[str, Any]) -> None:
         self._append(EVENTS, json.dumps({"time": datetime.now(UTC).isoformat(timespec="milliseconds"), **event}) + "\n")

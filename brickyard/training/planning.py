@@ -87,6 +87,8 @@ def most_actors(memory_bytes: int) -> int:
 def _fit(settings: Settings, spaces: Spaces) -> Settings:
     if settings.network.torso in TORSOS and not spaces.picture:
         settings = replace(settings, network=replace(settings.network, torso="mlp"))
+    if settings.start_from:
+        settings = replace(settings, start_from=str(Path(settings.start_from).expanduser().absolute()))
     if settings.stop_when_solved and settings.stop_at_score is None:
         settings = replace(settings, stop_at_score=find_spec(settings.env.id).reward_threshold)
     return settings

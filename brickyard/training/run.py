@@ -1,42 +1,34 @@
-"""A run as its driver sees it, whichever runner moves the roles: progress, limits, requests and files."""
+"""A run as its driver sees it, whichever runner moves the roles: its progress, and what falls due as it goes."""
 
 import copy
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple, Protocol
+from pathlib import Path
+from typing import NamedTuple
 
 import safetensors.torch
 
 from brickyard.core.blueprint import Blueprint
-from brickyard.core.files import write_atomically
 from brickyard.core.policy import POLICY_FILE, Policy, PolicyCard
 from brickyard.core.reports import ActorReport, LearnerReport, ReplayReport
 from brickyard.core.settings import Settings
+from brickyard.training.boards import side_by_side
 from brickyard.training.checkpoints import Checkpoint, write_checkpoint
-from brickyard.training.config import to_toml
+from brickyard.training.config import LIMITS, to_toml
+from brickyard.training.ending import Ending, limit_met
+from brickyard.training.examiner import Examiner
 from brickyard.training.folder import Request, RunFolder, Status
+from brickyard.training.journal import Journal, Watcher
 from brickyard.training.judge import Judge, Play
-from brickyard.training.logs import Logs
 from brickyard.training.tally import Tally, Totals
 
 STATUS_SECONDS = 0.5
 POLICY_SECONDS = 30.0
+FRAMES_SECONDS = 60.0
 FIRST_CHECKPOINT_SECONDS = 60.0
-EventKind = Literal["start", "end", "learner", "scale", "fault", "replaced", "checkpoint", "warning"]
 SaveCheckpoint = Callable[[bytes, Sequence[Iterable[bytes]]], None]
-
-
-class Watcher(Protocol):
-    def show(self, status: Status) -> None: ...
-    def say(self, kind: str, message: str) -> None: ...
-
-
-class Ending(NamedTuple):
-    state: Literal["finished", "stopped", "failed"]
-    reason: str
 
 
 class Machine(NamedTuple):
@@ -44,6 +36,14 @@ class Machine(NamedTuple):
 
     cpus: int
     most_actors: int
+
+
+class Origin(NamedTuple):
+    """What a driver starts from."""
+
+    code_folder: Path  # where the user's own modules are
+    checkpoint: Checkpoint | None
+    first_state: bytes | None  # the learner's, until there is a checkpoint
 
 
 class Runner(NamedTuple):
@@ -54,44 +54,29 @@ class Runner(NamedTuple):
     train: Callable[["Run"], Ending]
 
 
-def limit_met(settings: Settings, totals: Totals) -> str | None:
-    score, target = totals.solved_score, settings.stop_at_score
-    if score is not None and target is not None and score >= target:
-        return f"solved: an evaluation gave {score:.1f}"
-    for unit, done in (("steps", totals.steps), ("episodes", totals.episodes), ("minutes", totals.seconds / 60)):
-        if (limit := getattr(settings, unit)) is not None and done >= limit:
-            return f"reached {limit:,.10g} {unit}"
-    return None
-
-
 class Run:
-    def __init__(
-        self, folder: RunFolder, blueprint: Blueprint, checkpoint: Checkpoint | None, watcher: Watcher, play: Play
-    ) -> None:
+    def __init__(self, folder: RunFolder, blueprint: Blueprint, origin: Origin, watcher: Watcher, play: Play) -> None:
+        settings, checkpoint = blueprint.settings, origin.checkpoint
         self.folder = folder
         self.blueprint = blueprint
-        self.resumed_from = checkpoint
-        self.first_state: bytes | None = None  # the learner's, until there is a checkpoint
+        self.origin = origin
         self.totals = copy.deepcopy(checkpoint.totals) if checkpoint else Totals()
         self.totals.solved_score = None
-        target = blueprint.settings.stop_at_score
-        self.judge = None if target is None else Judge(target, play, self.warn)
+        self.journal = Journal(folder, self.totals, checkpoint.log_sizes if checkpoint else {}, watcher)
+        self.event, self.warn = self.journal.event, self.journal.warn
+        self.judge = None if settings.stop_at_score is None else Judge(settings.stop_at_score, play, self.warn)
         self.machine: Machine | None = None
         self.stop_reason: str | None = None
         self.about: Status = {"dashboard_url": None, "address": None, "hardware": None, "unplaced": None}
         self.relay: Callable[[Status], None] = lambda status: None  # a runner's own outlet for each status
         self.checkpointed_at = 0.0
-        self._tally = Tally(self.totals, blueprint.settings.metrics.score_games)
-        self._logs = Logs(folder.path, checkpoint.log_sizes if checkpoint else {})
-        self._watcher = watcher
+        self._examiner = Examiner(folder.path, settings, self.totals.steps, origin.code_folder, self.journal)
+        self._tally = Tally(self.totals, settings.metrics.score_games)
         self._means = self._tally.close_window()
         self._workers: list[Status] = []
-        self._warnings: set[str] = set()
         self._clock_origin: float | None = None  # set by the first step, so that start-up is not training time
-        now = time.monotonic()
-        self._metrics_at, self._checkpoint_due_at = now, math.inf
-        self._status_at = self._policy_at = -math.inf
-        self._write_config()
+        self._metrics_at, self._checkpoint_due_at = time.monotonic(), math.inf
+        self._status_at = self._policy_at = self._frames_at = -math.inf
 
     @property
     def settings(self) -> Settings:
@@ -99,37 +84,37 @@ class Run:
 
     def start(self, where: str, machine: Machine | None) -> None:
         self.machine = machine
-        resumed = f", from checkpoint {self.resumed_from.path.name}" if self.resumed_from else ""
+        resumed = f", from checkpoint {self.origin.checkpoint.path.name}" if self.origin.checkpoint else ""
         self.event("start", f"training on {self.settings.env.id} {where}, into {self.folder.path}{resumed}")
+        self.journal.open_boards(self.settings)
         self._warn_if_crowded()
 
     def next_incarnation(self) -> int:
         self.totals.incarnations += 1
         return self.totals.incarnations
 
-    def event(self, kind: EventKind, message: str, **details: Any) -> None:
-        self._watcher.say(kind, message)
-        position = {"seconds": round(self.totals.seconds, 2), "steps": self.totals.steps}
-        with suppress(OSError):  # the event may be that the disk is full
-            self._logs.event({**position, "kind": kind, "message": message, **details})
-
-    def warn(self, message: str) -> None:
-        self.event("warning", message)
+    @property
+    def wants_frames(self) -> bool:
+        """Whether an actor's next report should show what its network sees."""
+        return time.monotonic() - self._frames_at >= FRAMES_SECONDS and self.blueprint.spaces.picture is not None
 
     def hear_actor(self, index: int, report: ActorReport) -> None:
+        now = time.monotonic()
         if self._clock_origin is None and report.steps:
-            self._clock_origin = time.monotonic() - self.totals.seconds - report.times["busy"]
-            self._checkpoint_due_at = time.monotonic() + min(
-                FIRST_CHECKPOINT_SECONDS, self.settings.checkpoint.every_seconds
-            )
-        with self._surviving_the_disk():
-            self._logs.episodes(report.episodes, index, self.totals.steps, self.totals.seconds)
+            self._clock_origin = now - self.totals.seconds - report.times["busy"]
+            self._checkpoint_due_at = now + min(FIRST_CHECKPOINT_SECONDS, self.settings.checkpoint.every_seconds)
+        with self.journal.surviving_the_disk():
+            self.journal.logs.episodes(report.episodes, index, self.totals.steps, self.totals.seconds)
         self._tally.add_actor(report)
+        picture = self.blueprint.spaces.picture
+        if picture and report.observation is not None and report.steps and self.wants_frames:
+            self._frames_at = now
+            self.journal.frames(side_by_side(report.observation, picture))
 
     def hear_replay(self, index: int, report: ReplayReport) -> None:
         self._tally.add_replay(index, report)
         if report.at_byte_ceiling:
-            self._warn_once(
+            self.journal.warn_once(
                 f"the replay met its ceiling of {self.blueprint.replay_bytes:,} bytes (replay.max_bytes), "
                 "and evicts steps before replay.capacity is reached"
             )
@@ -148,8 +133,8 @@ class Run:
         before = self.settings.actors
         settings = replace(self.settings, actors=replace(before, count=request.actors))
         self.blueprint = replace(self.blueprint, settings=settings)
-        with self._surviving_the_disk():
-            self._write_config()
+        with self.journal.surviving_the_disk():
+            self.folder.write_config(to_toml(settings))
         self.event("scale", f"scaling from {before.count} to {request.actors} actors", actors=request.actors)
         self._warn_if_crowded()
 
@@ -161,15 +146,14 @@ class Run:
         if now - self._status_at < STATUS_SECONDS:
             return
         self._status_at = now
-        for request in self.folder.take_requests():
-            self.obey(request)
+        self._attend()
         self._workers = workers()
         if self._clock_origin is None:
             self._metrics_at = now
         elif now - self._metrics_at >= self.settings.metrics.every_seconds:
             self._metrics_at = now
             self._means = self._tally.close_window()
-            self._log_metrics()
+            self.journal.metrics(self._metrics())
         self._publish("running", None)
 
     def ending(self) -> Ending | None:
@@ -187,7 +171,7 @@ class Run:
 
     def begin_checkpoint(self) -> SaveCheckpoint:
         """Note where the run stands now. What is returned writes the checkpoint, and may run on another thread."""
-        blueprint, totals, sizes = self.blueprint, copy.deepcopy(self.totals), self._logs.sizes()
+        blueprint, totals, sizes = self.blueprint, copy.deepcopy(self.totals), self.journal.logs.sizes()
         start, period = time.monotonic(), self.settings.checkpoint.every_seconds
 
         def save(learner_state: bytes, shards: Sequence[Iterable[bytes]]) -> None:
@@ -206,72 +190,72 @@ class Run:
 
     @property
     def policy_due(self) -> bool:
-        return time.monotonic() - self._policy_at >= min(POLICY_SECONDS, self.settings.checkpoint.every_seconds)
+        period = min(POLICY_SECONDS, self.settings.checkpoint.every_seconds)
+        return time.monotonic() - self._policy_at >= period or self._examiner.is_due(self.totals.steps)
 
     def policy(self, weights: bytes) -> Policy:
         return Policy(PolicyCard.of(self.blueprint, self.totals.steps), safetensors.torch.load(weights))
 
     def save_policy(self, policy: Policy) -> None:
-        with self._surviving_the_disk():
+        with self.journal.surviving_the_disk():
+            if self._examiner.is_due(policy.card.steps):
+                self._examiner.submit(policy, self.totals.seconds)
             policy.save(self.folder.path / POLICY_FILE)
         self._policy_at = time.monotonic()
 
     def close_metrics(self) -> None:
         """Write the last line. Its means stay those of the last full window: winding down is no measure of a run."""
-        ending_means = self._tally.close_window()
-        self._means = ending_means | {key: mean for key, mean in self._means.items() if mean is not None}
-        self._log_metrics()
+        self._means = self._tally.close_window() | {key: mean for key, mean in self._means.items() if mean is not None}
+        self.journal.metrics(self._metrics())
+
+    def finish_evaluations(self) -> None:
+        """Wait for those that are outstanding, unless the run is told to stop or its solution has outdone them."""
+        examiner, verdict = self._examiner, self.judge.verdict if self.judge else None
+        if examiner.outstanding and not self.stop_reason and (examiner.keeps_all or not verdict):
+            self.event("evaluation", f"waiting for {examiner.outstanding} evaluation(s); Ctrl-C skips that")
+            while examiner.outstanding and not self.stop_reason:
+                self._attend()
+                time.sleep(0.1)
+        examiner.close()
+        if verdict:
+            with self.journal.surviving_the_disk():
+                examiner.admit(verdict.policy, self.totals.seconds, verdict.scores)
 
     def end(self, ending: Ending) -> None:
+        self._examiner.close()
+        self.journal.close()
         self.event("end", f"{ending.state}: {ending.reason}")
         self._workers = []
         self.about |= {"dashboard_url": None, "unplaced": None}
         self._publish(*ending)
 
-    @contextmanager
-    def _surviving_the_disk(self) -> Iterator[None]:
-        """Days of training are worth more than a line of metrics. Only the last checkpoint has to be written."""
-        try:
-            yield
-        except OSError as error:
-            self._warn_once(f"cannot write to the run's folder ({error.strerror}); training goes on")
-
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warnings:
-            self._warnings.add(message)
-            self.warn(message)
-
-    def _log_metrics(self) -> None:
-        with self._surviving_the_disk():
-            self._logs.metrics(self._metrics())
+    def _attend(self) -> None:
+        for request in self.folder.take_requests():
+            self.obey(request)
+        with self.journal.surviving_the_disk():
+            self._examiner.poll()
 
     def _metrics(self) -> Status:
-        actors = sum(worker["role"] == "actor" for worker in self._workers)
-        return {**(counters := self._tally.counters()), "actors": actors, **self._means} | counters
+        counters = self._tally.counters() | {"actors": sum(worker["role"] == "actor" for worker in self._workers)}
+        return counters | {key: mean for key, mean in self._means.items() if key not in counters}
 
     def _publish(self, state: str, reason: str | None) -> None:
         settings = self.settings
-        status = {
+        status = self._metrics() | {
             "state": state,
             "reason": reason,
             "name": self.folder.path.name,
             "folder": str(self.folder.path),
             "env": settings.env.id,
-            **self._metrics(),
             **self.about,
             "actors_wanted": settings.actors.count,
             "most_actors": self.machine.most_actors if self.machine else None,
             "replay_capacity": settings.replay.capacity,
-            "limits": {unit: getattr(settings, unit) for unit in ("steps", "episodes", "minutes", "stop_at_score")},
+            "limits": {unit: getattr(settings, unit) for unit in (*LIMITS, "stop_at_score")},
             "workers": self._workers,
         }
-        self._watcher.show(status)
-        with self._surviving_the_disk():
-            self.folder.write_status(status)
+        self.journal.status(status)
         self.relay(status)
-
-    def _write_config(self) -> None:
-        write_atomically(self.folder.config, to_toml(self.settings).encode())
 
     def _warn_if_crowded(self) -> None:
         count = self.settings.actors.count

@@ -33,6 +33,9 @@ class Window:
     start_seconds: float
     times: dict[str, Times] = field(default_factory=lambda: defaultdict(lambda: defaultdict(float)))
     steps: int = 0
+    epsilon_sum: float = 0.0  # over the steps
+    episodes: int = 0
+    length_sum: int = 0
     updates: int = 0
     samples: int = 0
     sums: dict[str, float] = field(default_factory=lambda: defaultdict(float))
@@ -70,6 +73,9 @@ class Tally:
         games = [(episode.score, episode.epsilon) for episode in report.episodes if episode.headline]
         totals.recent_games = (totals.recent_games + games)[-self._score_games :]
         self._window.steps += report.steps
+        self._window.epsilon_sum += report.steps * fmean(report.epsilons)
+        self._window.episodes += len(report.episodes)
+        self._window.length_sum += sum(episode.length for episode in report.episodes)
         self._window.add_times("actors", report.times)
 
     def add_replay(self, shard: int, report: ReplayReport) -> None:
@@ -115,6 +121,8 @@ class Tally:
             "loss": None,
             "q_mean": None,
             **{name: value / window.updates for name, value in window.sums.items()},
+            "episode_length": _ratio(window.length_sum, window.episodes),
+            "epsilon": _ratio(window.epsilon_sum, window.steps),
             "steps_per_second": _ratio(window.steps, seconds),
             "samples_per_second": _ratio(window.samples, seconds),
             "weight_lag": _ratio(window.lag_sum, window.inserted_steps),

@@ -8,13 +8,13 @@ import torch
 
 import brickyard
 from actors.actor import make_actor
-from benchmarks.harness import read_lines
 from brickyard.algorithms.batch_pg import BatchPG
 from brickyard.algorithms.policy_gradient import Steps, rewards_to_go
 from brickyard.algorithms.reinforce import Reinforce
 from brickyard.core.messages import Round, Ticket, Version
 from brickyard.core.spaces import UNBOUNDED, Bounds
 from brickyard.core.trajectory import unpack_played
+from brickyard.training.logs import read_lines
 from learner.factory import make_learner
 from learner.hardware import Hardware
 from tests.helpers import CPU, blueprint_for

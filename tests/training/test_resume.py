@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import brickyard
-from benchmarks.harness import read_lines
 from brickyard.training import checkpoints
 from brickyard.training.folder import RunFolder
+from brickyard.training.logs import read_lines
 
 STORED = Path(__file__).parents[1] / "stored"
 

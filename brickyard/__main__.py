@@ -1,0 +1,5 @@
+"""`python -m brickyard`."""
+
+from brickyard.cli.app import main
+
+main()

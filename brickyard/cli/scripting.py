@@ -1,0 +1,75 @@
+"""The `train` command, for a Python script."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from brickyard.core.user_code import use_modules_in
+from brickyard.training.config import DEFAULT_PRESET
+from brickyard.training.folder import RunFolder, new_folder
+from brickyard.training.logs import METRICS, read_lines
+
+if TYPE_CHECKING:
+    from brickyard.core.policy import Policy
+
+
+@dataclass(frozen=True)
+class TrainedRun:
+    """A run's folder. It can stand wherever a path can."""
+
+    path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def status(self) -> dict[str, Any]:
+        """What `status --json` prints."""
+        return RunFolder(self.path).status()
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """The lines of `metrics.jsonl`."""
+        return read_lines(self.path / METRICS)
+
+    @property
+    def policy(self) -> "Policy":
+        from brickyard.training.trust import open_policy
+
+        return open_policy(self.path, trust=True, with_environment=False)
+
+
+def train(
+    preset: str | PathLike[str] = DEFAULT_PRESET,
+    *,
+    out: str | PathLike[str] | None = None,
+    env: str | None = None,
+    actors: int | None = None,
+    steps: int | None = None,
+    episodes: int | None = None,
+    minutes: float | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    address: str | None = None,
+    local: bool = False,
+    settings: Mapping[str, Any] | None = None,
+) -> TrainedRun:
+    """Train until a limit is met or the run is stopped. The arguments are the command's; `settings` is its `--set`.
+
+    Raises BadInput before anything is started, and RunFailed if the run breaks.
+    """
+    use_modules_in(Path.cwd())  # before our roles are imported, which a file there could hide
+    from brickyard.cli.launcher import Venue, train
+    from brickyard.training.planning import make_plan
+
+    options = {"steps": steps, "episodes": episodes, "minutes": minutes, "seed": seed}
+    changes = dict(settings or {})
+    for key, value in [*options.items(), ("env.id", env), ("actors.count", actors), ("learner.device", device)]:
+        changes |= {} if value is None else {key: value}
+    source = str(Path(preset)) if isinstance(preset, PathLike) else preset
+    folder = RunFolder(Path(out) if out else new_folder(source))
+    folder.check_unused()
+    train(make_plan(source, changes), folder, Venue.chosen(local, address))
+    return TrainedRun(folder.path)

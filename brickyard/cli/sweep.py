@@ -1,0 +1,198 @@
+"""The `sweep` command: every combination of some values and seeds, each an ordinary run in one folder."""
+
+import itertools
+import os
+import re
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from brickyard.cli import wording
+from brickyard.cli.display import PLAIN_LINE_SECONDS
+from brickyard.cli.launcher import Venue, dry_run, handling_stop_signals
+from brickyard.core.errors import BadInput
+from brickyard.core.files import write_atomically
+from brickyard.core.settings import Settings
+from brickyard.training.allocation import usable_cpus
+from brickyard.training.commands import start_command
+from brickyard.training.config import LIMITS, SCORE_LIMITS, dotted, load_settings, parse_assignment, to_toml
+from brickyard.training.folder import RunFolder
+from brickyard.training.planning import make_plan
+
+MAX_RUNS = 1000
+MAY_CHANGE = (*LIMITS, *SCORE_LIMITS, "actors.count", "learner.device")  # when a sweep is started again, as in `resume`
+
+
+@dataclass
+class Trial:
+    folder: RunFolder
+    settings: Settings
+    process: subprocess.Popen | None = None
+
+    @property
+    def name(self) -> str:
+        return self.folder.path.name
+
+    @property
+    def log(self) -> Path:
+        return self.folder.path.parent / "logs" / f"{self.name}.log"
+
+    def earlier_settings(self) -> Settings | None:
+        return load_settings(self.folder.config, {}) if self.folder.config.exists() else None
+
+
+def parse_values(text: str) -> tuple[str, list[Any]]:
+    """`key=a,b,c`, where the values are TOML or else bare strings."""
+    key, _, listed = (part.strip() for part in text.partition("="))
+    if not key or not listed:
+        raise BadInput(f"--vary takes key=value,value,..., not {text!r}")
+    values = parse_assignment(f"{key}=[{listed}]")[1]
+    if not isinstance(values, list):
+        values = [parse_assignment(f"{key}={value}")[1] for value in listed.split(",") if value.strip()]
+    if not values or any(value in values[:place] for place, value in enumerate(values)):
+        raise BadInput(f"--vary {key} needs values that differ, not {listed!r}")
+    return key, values
+
+
+def plan_trials(
+    source: str, changes: dict[str, Any], varied: list[str], seeds: int, out: Path, venue: Venue
+) -> list[Trial]:
+    """Check every combination before any starts. Seeds are the outer loop, so a sweep cut short has all its values."""
+    axes = dict(map(parse_values, varied))
+    if "seed" in axes or len(axes) < len(varied):
+        raise BadInput("--vary takes each setting once, and not seed: --seed is the first, and --seeds how many")
+    combinations = list(itertools.islice(itertools.product(*axes.values()), MAX_RUNS + 1))
+    if not 1 <= seeds * len(combinations) <= MAX_RUNS:
+        raise BadInput(f"a sweep has from 1 to {MAX_RUNS:,} runs; change --seeds or --vary")
+    if out.is_file() or RunFolder(out).holds_a_run:
+        raise BadInput(f"{out} is a file or a single run; choose another --out")
+    resolved: dict[str, Settings] = {}
+    for values in combinations:
+        chosen = dict(zip(axes, values, strict=True))
+        dry_run(plan := make_plan(source, changes | chosen), venue)
+        name = "".join(f"{key.rpartition('.')[2]}={_slug(value)}_" for key, value in chosen.items())
+        resolved[f"{name}{len(resolved)}_" if name in resolved else name] = plan.blueprint.settings
+    trials = [
+        Trial(RunFolder(out / f"{name}seed={settings.seed + seed}"), replace(settings, seed=settings.seed + seed))
+        for seed in range(seeds)
+        for name, settings in resolved.items()
+    ]
+    for trial in trials:
+        _check_folder(trial)
+    return trials
+
+
+def slots(trials: list[Trial], venue: Venue) -> int:
+    """How many runs fit at a time, at a CPU for each actor and learner."""
+    everyone = [trial.settings for trial in trials]
+    cpus_each = max((s.learner.threads or 1) + (0 if venue.local else s.actors.count) for s in everyone)
+    if venue.address is None:
+        return max(1, usable_cpus() // cpus_each)
+    from brickyard.cluster.connection import cluster_size  # Ray takes a second to import
+
+    cpus, gpus = cluster_size(venue.address)
+    on_gpus = any(settings.learner.device == "cuda" for settings in everyone)
+    return max(1, min(cpus // cpus_each, gpus if on_gpus else cpus))
+
+
+class Sweep:
+    def __init__(self, trials: list[Trial], venue: Venue, jobs: int, say: Callable[[str], None]) -> None:
+        self._venue = venue
+        self._say = say
+        self._waiting = [trial for trial in trials if not _is_done(trial)]
+        self._running: list[Trial | None] = [None] * max(1, min(jobs, len(self._waiting)))
+        self._failures: list[str] = []
+        self._stopping = False
+        say(f"{len(trials)} runs, {len(trials) - len(self._waiting)} finished already; {len(self._running)} at a time")
+
+    def run(self) -> list[str]:
+        """Returns the failures, which do not end the other runs. A signal checkpoints and ends those under way."""
+        shown_at = time.monotonic()
+        with handling_stop_signals(lambda *_: self._stop()):
+            while any(self._running) or (self._waiting and not self._stopping):
+                for slot, trial in enumerate(self._running):
+                    if trial and not _is_under_way(trial):
+                        self._running[slot] = None
+                        self._conclude(trial)
+                    elif not trial and self._waiting and not self._stopping:
+                        self._running[slot] = self._start(self._waiting.pop(0), slot)
+                if time.monotonic() - shown_at >= 3 * PLAIN_LINE_SECONDS:
+                    shown_at = time.monotonic()
+                    self._show_progress()
+                time.sleep(0.2)
+        if self._stopping:
+            self._say("stopped; the same command goes on from here")
+        return self._failures
+
+    def _start(self, trial: Trial, slot: int) -> Trial:
+        if trial.folder.is_live():  # left by a sweep that was killed
+            self._say(f"{trial.name}: still running")
+            return trial
+        trial.log.parent.mkdir(parents=True, exist_ok=True)
+        where = ["--local"] if self._venue.local else ["--address", self._venue.address or "local"]
+        if trial.folder.holds_a_run:
+            trial.folder.write_config(to_toml(trial.settings))
+            arguments = ["resume", trial.folder.path, *where]
+        else:
+            write_atomically(config := trial.log.with_suffix(".toml"), to_toml(trial.settings).encode())
+            arguments = ["train", config, "--out", trial.folder.path, *where]
+        self._say(f"{trial.name}: {'resuming' if trial.folder.holds_a_run else 'starting'}")
+        with trial.log.open("a") as log:
+            trial.process = start_command(list(arguments), Path.cwd(), log, log)
+        if self._venue.address is None and hasattr(os, "sched_setaffinity"):  # a run sizes itself to its share
+            cpus = sorted(os.sched_getaffinity(0))
+            with suppress(OSError):
+                os.sched_setaffinity(trial.process.pid, cpus[slot % len(cpus) :: len(self._running)])
+        return trial
+
+    def _stop(self) -> None:
+        self._stopping = True
+        for slot, trial in enumerate(self._running):
+            if trial and trial.process:
+                trial.process.terminate()
+            else:
+                self._running[slot] = None
+
+    def _conclude(self, trial: Trial) -> None:
+        if trial.process is None and not _is_done(trial):
+            self._waiting.insert(0, trial)
+        elif trial.process and trial.process.returncode and not self._stopping:
+            said = trial.log.read_text(errors="replace").strip().rpartition("\n")[2].removeprefix("error: ")
+            self._failures.append(f"{trial.name}: {said} (see {trial.log})")
+            self._say(f"failed: {self._failures[-1]}")
+        elif "steps" in (status := trial.folder.status()):
+            self._say(f"{trial.name}: {status['state']} ({status['reason']}) | {wording.progress_line(status)}")
+
+    def _show_progress(self) -> None:
+        for trial in filter(None, self._running):
+            if "steps" in (status := trial.folder.status()):
+                self._say(f"{trial.name}: {wording.progress_line(status)} | {wording.score_line(status)}")
+
+
+def _slug(value: Any) -> str:
+    return re.sub(r"[^\w.+-]+", "-", str(value)).removeprefix("-" * isinstance(value, list)).rstrip("-")[:40]
+
+
+def _check_folder(trial: Trial) -> None:
+    if not trial.folder.holds_a_run:
+        trial.folder.check_unused()
+    elif earlier := trial.earlier_settings():
+        was, now = dotted(earlier), dotted(trial.settings)
+        for key in sorted((was.keys() | now.keys()) - set(MAY_CHANGE)):
+            if was.get(key) != now.get(key):
+                raise BadInput(
+                    f"{trial.folder.path} was run with {key} = {was.get(key)!r}, not {now.get(key)!r}; "
+                    "choose another --out"
+                )
+
+
+def _is_done(trial: Trial) -> bool:
+    return trial.folder.status()["state"] == "finished" and trial.earlier_settings() == trial.settings
+
+
+def _is_under_way(trial: Trial) -> bool:
+    return trial.process.poll() is None if trial.process else trial.folder.is_live()

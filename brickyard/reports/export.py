@@ -1,0 +1,97 @@
+"""A policy as ONNX, written only once onnxruntime has agreed with it on real observations."""
+
+import importlib.util
+import json
+import logging
+import warnings
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from actors.environments import make_environments
+from brickyard.core.errors import BadInput, RunFailed
+from brickyard.core.files import replacing
+from brickyard.core.policy import Policy
+from brickyard.core.settings import AtariSettings
+
+CHECKED_OBSERVATIONS = 1000
+TOLERANCE = 1e-3
+
+
+class Portable(nn.Module):
+    """Observations [B, ...] to the best legal actions, and the network's outputs."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.network = policy.network
+        self.spaces = policy.card.spaces
+        if bounds := self.spaces.bounds:
+            self.limits = nn.Buffer(
+                torch.tensor(np.array([*bounds.centre_and_radius, bounds.low, bounds.high])).float()
+            )
+
+    def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = self.network(observations)
+        if self.spaces.bounds is None:
+            return outputs.argmax(1) + self.spaces.first_action, outputs
+        centre, radius, low, high = self.limits
+        return (centre + radius * outputs).clamp(low, high).reshape(-1, *self.spaces.bounds.shape), outputs
+
+
+def export(policy: Policy, path: Path) -> int:
+    """Returns on how many observations the actions were the same. On the others, two were tied to within rounding."""
+    if not all(importlib.util.find_spec(name) for name in ("onnxruntime", "onnxscript")):
+        raise BadInput("export needs the `onnx` extra: pip install onnxscript onnxruntime")
+    card = policy.card
+    with replacing(path) as partial:
+        observations = _real_observations(policy)
+        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                program = torch.onnx.export(
+                    Portable(policy).eval(),
+                    (torch.from_numpy(observations[:2]),),
+                    input_names=["observations"],
+                    output_names=[
+                        "actions",
+                        ("means" if card.spaces.bounds else "logits") if card.on_policy else "q_values",
+                    ],
+                    dynamic_shapes=({0: "batch"},),
+                    verbose=False,
+                )
+            except torch.onnx.errors.OnnxExporterError as error:
+                raise RunFailed(f"the network cannot be exported: {error.__cause__ or error}") from error
+        assert program
+        program.model.metadata_props["brickyard"] = json.dumps(asdict(card))
+        program.save(partial, external_data=False)
+        return _compare(policy, partial, observations)
+
+
+def _real_observations(policy: Policy) -> np.ndarray:
+    card, random = policy.card, np.random.default_rng(0)
+    with closing(make_environments(card.env, 1, AtariSettings(card.atari_preprocess))) as env:
+        if env.spaces != card.spaces:
+            raise BadInput(f"the policy is for {card.spaces}, but {card.env.id} now has {env.spaces}")
+        seen = [env.reset(0)]
+        while len(seen) < CHECKED_OBSERVATIONS:
+            seen.append(env.step(policy.network.choose(seen[-1], 0.05, True, random)).observations)
+    return np.concatenate(seen)
+
+
+def _compare(policy: Policy, path: Path, observations: np.ndarray) -> int:
+    import onnxruntime  # an extra
+
+    session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+    same = 0
+    for observation in observations[:, None]:
+        (action,), outputs = session.run(None, {"observations": observation})
+        ours = policy.network.outputs(observation)
+        if not np.allclose(outputs, ours, rtol=TOLERANCE, atol=TOLERANCE):
+            raise RunFailed(f"onnxruntime gives {outputs[0]} where the policy gives {ours[0]}; nothing was written")
+        best = ours[0] if policy.card.spaces.bounds else ours.argmax()
+        same += np.allclose(action, policy.card.spaces.legal(best), rtol=0, atol=TOLERANCE)
+    return same

@@ -1,0 +1,80 @@
+"""One environment together with pictures of it, in its own colours."""
+
+import os
+from contextlib import closing
+from typing import Any, Protocol
+from unittest.mock import patch
+
+import gymnasium
+import numpy as np
+
+from actors.atari import FRAMES_PER_STEP, AtariGames, emulators
+from actors.environments import GymnasiumEnvironments, atari_rules, make_gymnasium
+from actors.outcome import Environments, Outcome
+from brickyard.core.errors import BadInput
+from brickyard.core.settings import AtariSettings, EnvSettings
+
+ATARI_SCREEN = {"grayscale": False, "img_height": 210, "img_width": 160, "stack_num": 1, "maxpool": False}
+
+
+class Filmed(Environments, Protocol):
+    steps_per_second: float
+
+    def picture(self) -> np.ndarray:
+        """The present state, as bytes [height, width, 3]."""
+
+
+def make_filmed(env: EnvSettings, atari: AtariSettings) -> Filmed:
+    rules = atari_rules(env, atari.preprocess)
+    return FilmedAtari(rules, atari) if rules else FilmedGymnasium(env)
+
+
+def check_can_film(env: EnvSettings, preprocess: bool) -> None:
+    with closing(make_filmed(env, AtariSettings(preprocess))) as filmed:
+        filmed.reset(0)
+        filmed.picture()
+
+
+class FilmedAtari(AtariGames):
+    """The vector emulator cannot render, so a twin with the same seed and actions shows the screen."""
+
+    def __init__(self, rules: dict[str, Any], settings: AtariSettings) -> None:
+        super().__init__(rules, 1, settings)
+        self._twin = emulators(rules, 1, settings.max_frames, **ATARI_SCREEN)
+        self._screens = np.zeros(0)
+        self.steps_per_second = 60 / FRAMES_PER_STEP
+
+    def reset(self, seed: int | None) -> np.ndarray:
+        self._screens = self._twin.reset(seed=seed)[0]
+        return super().reset(seed)
+
+    def step(self, actions: np.ndarray) -> Outcome:
+        self._screens = self._twin.step(actions)[0]
+        return super().step(actions)
+
+    def picture(self) -> np.ndarray:
+        return self._screens[0, 0]
+
+    def close(self) -> None:
+        self._twin.close()
+        super().close()
+
+
+class FilmedGymnasium(GymnasiumEnvironments):
+    def __init__(self, settings: EnvSettings) -> None:
+        with closing(make_gymnasium(settings)) as plain:
+            if "rgb_array" not in plain.metadata.get("render_modes", ()):
+                raise BadInput(f"{settings.id} cannot be shown: it has no `rgb_array` render mode")
+        self._env = make_gymnasium(settings, render_mode="rgb_array")
+        super().__init__([self._env], settings.id)
+        self.steps_per_second = float(self._env.metadata.get("render_fps") or 30)
+
+    def picture(self) -> np.ndarray:
+        try:
+            with patch.dict(os.environ, SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy"):  # or pygame seeks a screen
+                picture = np.asarray(self._env.render())
+        except (gymnasium.error.Error, ImportError) as error:
+            raise BadInput(f"{self._id} cannot be shown: {error}") from error
+        if picture.ndim != 3 or picture.shape[2] not in (3, 4):
+            raise BadInput(f"{self._id} renders an array shaped {picture.shape}, and not [height, width, 3]")
+        return picture[..., :3].astype(np.uint8)

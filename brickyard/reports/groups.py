@@ -1,0 +1,90 @@
+"""Sorting runs into groups of seeds, and saying how the groups differ."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from brickyard.reports.records import Curve, Records
+from brickyard.training.config import LIMITS, SCORE_LIMITS
+
+POINTS = 300
+LABEL_KEYS = 3
+# Runs that differ only in these learn alike, and are seeds of one setting.
+INCIDENTAL = ("seed", *LIMITS, *SCORE_LIMITS, "checkpoint.", "cluster.", "metrics.", "evaluation.")
+PROTOCOL = (
+    "env.",
+    "atari.preprocess",
+    "atari.max_frames",
+    "metrics.score_games",
+    *(f"evaluation.{key}" for key in ("episodes", "periodic_episodes", "epsilon", "sample", "max_steps")),
+)
+
+
+@dataclass(frozen=True)
+class Group:
+    label: str
+    runs: list[Records]
+
+
+def shown(value: Any) -> str:
+    return "unset" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def differing(runs: list[Records]) -> list[str]:
+    keys = dict.fromkeys(key for run in runs for key in run.settings)
+    return [key for key in keys if len({shown(run.settings.get(key)) for run in runs}) > 1]
+
+
+def grouped(runs: list[Records]) -> list[Group]:
+    keys = [key for key in differing(runs) if not key.startswith(INCIDENTAL)]
+    by_values: dict[tuple[str, ...], list[Records]] = {}
+    for run in runs:
+        by_values.setdefault(_values(run, keys), []).append(run)
+    if len(by_values) == 1:
+        return [Group(runs[0].path.name if len(runs) == 1 else "all runs", runs)]
+    named = keys if len(keys) <= LABEL_KEYS else _telling(keys, [members[0] for members in by_values.values()])
+    more = f" (and {len(keys) - len(named)} more)" if len(named) < len(keys) else ""
+    groups = [
+        Group(", ".join(f"{key} = {shown(members[0].settings.get(key))}" for key in named) + more, members)
+        for members in by_values.values()
+    ]
+    return sorted(groups, key=lambda group: _naturally(group.label))
+
+
+def protocol_warnings(runs: list[Records]) -> list[str]:
+    """What makes these runs' scores mean different things."""
+    values = {key: [run.settings.get(key) for run in runs] for key in differing(runs) if key.startswith(PROTOCOL)}
+    values["sticky actions"] = [run.sticky_actions for run in runs if run.sticky_actions is not None]
+    distinct = {key: list(dict.fromkeys(map(shown, each))) for key, each in values.items()}
+    return [f"{key}: {' / '.join(each)}" for key, each in distinct.items() if len(each) > 1]
+
+
+def band(curves: list[Curve], held: list[bool]) -> tuple[np.ndarray, np.ndarray]:
+    """Points x [P] and every curve's values there [curves, P], over the span that they all cover.
+
+    A curve that is `held` keeps its last value, so that a run which stopped early as solved does not end the band.
+    """
+    ends = [curve.x[-1] for curve, holds in zip(curves, held, strict=True) if not holds]
+    start, end = max(curve.x[0] for curve in curves), min(ends, default=max(curve.x[-1] for curve in curves))
+    x = np.linspace(start, end, POINTS if end > start else int(end == start))
+    return x, np.array([np.interp(x, *curve) for curve in curves])
+
+
+def _values(run: Records, keys: list[str]) -> tuple[str, ...]:
+    return tuple(shown(run.settings.get(key)) for key in keys)
+
+
+def _telling(keys: list[str], runs: list[Records]) -> list[str]:
+    """A few of the keys, enough to tell all these runs apart."""
+    chosen: list[str] = []
+    while len({_values(run, chosen) for run in runs}) < len(runs):
+        chosen.append(max(keys, key=lambda key: len({_values(run, [*chosen, key]) for run in runs})))
+    return chosen
+
+
+def _naturally(text: str) -> list[str | float]:
+    """Orders 5 before 10."""
+    return [float(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+\.?\d*(?:e-?\d+)?)", text))]

@@ -1,0 +1,72 @@
+"""Reading a run's folder, live or finished, for a report."""
+
+import csv
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from brickyard.core.errors import BadInput
+from brickyard.training.config import dotted, load_settings
+from brickyard.training.folder import RunFolder, Status
+from brickyard.training.logs import EPISODES, EVALUATIONS, EVENTS, METRICS, read_lines, whole_lines
+
+Line = dict[str, Any]
+
+
+class Curve(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+
+
+@dataclass(frozen=True)
+class Records:
+    path: Path
+    settings: dict[str, Any]  # by their dotted keys
+    sticky_actions: float | None
+    status: Status
+    metrics: list[Line]
+    evaluations: list[Line]
+    events: list[Line]
+    games: np.ndarray  # [headline games, 3]: steps, seconds, score
+
+    @property
+    def solved(self) -> bool:
+        return str(self.status.get("reason")).startswith("solved")
+
+    def curve(self, key: str, against: str) -> Curve:
+        """A metric, `evaluation` or `score` against `steps` or `seconds`. The score has a point for every game."""
+        if key == "score":
+            totals, ends = np.cumsum([0, *self.games[:, 2]]), np.arange(1, len(self.games) + 1)
+            starts = np.maximum(0, ends - self.settings["metrics.score_games"])
+            return Curve(self.games[:, int(against == "seconds")], (totals[ends] - totals[starts]) / (ends - starts))
+        lines, key = (self.evaluations, "mean") if key == "evaluation" else (self.metrics, key)
+        points = sorted((line[against], line[key]) for line in lines if line.get(key) is not None)
+        return Curve(*np.reshape(points, (-1, 2)).T)
+
+
+def read_runs(paths: list[Path]) -> list[Records]:
+    """Each path is a run's folder, or a folder of them such as a sweep's."""
+    folders: dict[Path, RunFolder] = {}
+    for path in paths:
+        inside = [] if RunFolder(path).holds_a_run else [p for p in sorted(path.glob("*")) if RunFolder(p).holds_a_run]
+        folders |= {folder.path: folder for folder in map(RunFolder.existing, inside or [path])}
+    return [_read(folder) for folder in folders.values()]
+
+
+def _read(folder: RunFolder) -> Records:
+    path = folder.path
+    settings = dotted(load_settings(folder.config, {}))
+    if missing := next((name for name in (METRICS, EPISODES) if not (path / name).is_file()), None):
+        raise BadInput(f"{path} is not a whole run's folder: it has no {missing}")
+    logs = [read_lines(path / name, needs=("steps", "seconds")) for name in (METRICS, EVALUATIONS, EVENTS)]
+    rows = csv.DictReader(io.StringIO(whole_lines(path / EPISODES)))
+    try:
+        games = [[float(row[key]) for key in ("steps", "seconds", "score")] for row in rows if float(row["headline"])]
+    except (KeyError, TypeError, ValueError, csv.Error) as error:
+        raise BadInput(f"{path / EPISODES} is damaged at line {rows.line_num}: {error!r}") from error
+    metrics, evaluations, events = logs
+    sticky = folder.record().sticky_actions
+    return Records(path, settings, sticky, folder.status(), metrics, evaluations, events, np.reshape(games, (-1, 3)))

@@ -1,0 +1,112 @@
+"""Where the pictures of a game go: an MP4, a GIF or a window."""
+
+import os
+from collections.abc import Generator
+from pathlib import Path
+from typing import Protocol
+
+import imageio_ffmpeg
+import numpy as np
+from PIL import Image
+
+from brickyard.core.errors import BadInput, RunFailed
+
+SMALLEST_SIDE = 400  # a small picture is enlarged to about this, or players would blur it
+MAX_GIF_PIXELS = 400_000_000  # a GIF is put together in memory, at a byte a pixel
+MAX_GIF_RATE = 50  # browsers slow a faster one down
+
+
+class Screen(Protocol):
+    def show(self, picture: np.ndarray, per_second: float) -> None: ...
+    def close(self) -> None: ...
+
+
+def enlarged(picture: np.ndarray) -> np.ndarray:
+    factor = max(1, round(SMALLEST_SIDE / min(picture.shape[:2])))
+    return picture.repeat(factor, axis=0).repeat(factor, axis=1)
+
+
+class Mp4:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._writer: Generator[None, np.ndarray | None] | None = None
+        self.cut_short = False
+
+    def show(self, picture: np.ndarray, per_second: float) -> None:
+        picture = enlarged(picture)
+        height, width = (side - side % 2 for side in picture.shape[:2])  # H.264 takes only even sides
+        if self._writer is None:
+            self._writer = imageio_ffmpeg.write_frames(
+                str(self._path.absolute()),
+                (width, height),
+                fps=per_second,
+                quality=7,
+                macro_block_size=1,
+                ffmpeg_log_level="error",
+                output_params=["-f", "mp4", "-preset", "veryfast", "-movflags", "+faststart"],
+            )
+            self._writer.send(None)
+        self._writer.send(np.ascontiguousarray(picture[:height, :width]))
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()
+            if not self._path.stat().st_size:
+                raise RunFailed("ffmpeg wrote no video")
+
+
+class Gif:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._frames: list[Image.Image] = []
+        self._milliseconds = 0.0
+        self.cut_short = False
+
+    def show(self, picture: np.ndarray, per_second: float) -> None:
+        self.cut_short = len(self._frames) * picture.shape[0] * picture.shape[1] >= MAX_GIF_PIXELS
+        if not self.cut_short:
+            self._frames.append(Image.fromarray(picture).quantize(method=Image.Quantize.MAXCOVERAGE))
+            self._milliseconds = round(1000 / min(per_second, MAX_GIF_RATE), -1)
+
+    def close(self) -> None:
+        if self._frames:
+            first, *rest = self._frames
+            first.save(self._path, "GIF", save_all=True, append_images=rest, duration=self._milliseconds, loop=0)
+
+
+VIDEOS: dict[str, type[Mp4 | Gif]] = {".mp4": Mp4, ".gif": Gif}
+
+
+class WindowClosed(Exception):
+    pass
+
+
+class Window:
+    """Plays at the game's own speed."""
+
+    def __init__(self, title: str) -> None:
+        os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+        import pygame
+
+        self._pygame = pygame
+        try:
+            pygame.display.init()
+            invisible = pygame.display.get_driver() in ("dummy", "offscreen") and "SDL_VIDEODRIVER" not in os.environ
+        except pygame.error:
+            invisible = True
+        if invisible:
+            raise BadInput("--render needs a display, and there is none here; --video writes a file instead")
+        pygame.display.set_caption(title)
+        self._clock = pygame.time.Clock()
+
+    def show(self, picture: np.ndarray, per_second: float) -> None:
+        pygame = self._pygame
+        surface = pygame.surfarray.make_surface(enlarged(picture).swapaxes(0, 1))
+        (pygame.display.get_surface() or pygame.display.set_mode(surface.get_size())).blit(surface)
+        pygame.display.flip()
+        if any(event.type == pygame.QUIT for event in pygame.event.get()):
+            raise WindowClosed
+        self._clock.tick(per_second)
+
+    def close(self) -> None:
+        self._pygame.display.quit()

@@ -1,0 +1,21 @@
+"""When and how a run ends."""
+
+from typing import Literal, NamedTuple
+
+from brickyard.core.settings import Settings
+from brickyard.training.tally import Totals
+
+
+class Ending(NamedTuple):
+    state: Literal["finished", "stopped", "failed"]
+    reason: str
+
+
+def limit_met(settings: Settings, totals: Totals) -> str | None:
+    score, target = totals.solved_score, settings.stop_at_score
+    if score is not None and target is not None and score >= target:
+        return f"solved: an evaluation gave {score:.1f}"
+    for unit, done in (("steps", totals.steps), ("episodes", totals.episodes), ("minutes", totals.seconds / 60)):
+        if (limit := getattr(settings, unit)) is not None and done >= limit:
+            return f"reached {limit:,.10g} {unit}"
+    return None
