@@ -1,4 +1,4 @@
-"""Resume a run whose replay is full, and watch the memory of every process and of the object store."""
+"""Watch the memory of every process and of the object store, in a resumed run or a new one of a preset."""
 
 import json
 import time
@@ -13,7 +13,6 @@ from ray._private.internal_api import get_memory_info_reply, get_state_from_addr
 
 from benchmarks.harness import Driver
 
-SETTLE_SECONDS = 120
 SAMPLE_SECONDS = 10
 
 
@@ -22,12 +21,13 @@ def object_store_bytes(address: str) -> int:
     return get_memory_info_reply(get_state_from_address(address)).store_stats.object_store_bytes_used
 
 
-def main(run: Path, minutes: float = 30) -> None:
+def main(run: Path, minutes: float = 30, preset: str | None = None, settle_seconds: float = 120) -> None:
     series: dict[str, list[int]] = defaultdict(list)
-    with Driver.resume(run, "--steps", 10**9) as driver:
-        address = driver.until_learning(actors=2)["address"]
+    with Driver.train(run, preset) if preset else Driver.resume(run, "--steps", 10**9) as driver:
+        first = driver.until(lambda status: status.get("updates"), seconds=900)
+        address = driver.until_learning(first["actors_wanted"])["address"]
         ray.init(address, log_to_driver=False)
-        time.sleep(SETTLE_SECONDS)
+        time.sleep(settle_seconds)
         deadline = time.monotonic() + 60 * minutes
         while time.monotonic() < deadline:
             status = driver.until(bool)
@@ -39,10 +39,14 @@ def main(run: Path, minutes: float = 30) -> None:
             (run / "soak.json").write_text(json.dumps(series))
             time.sleep(SAMPLE_SECONDS)
         ray.shutdown()
-        print(f"restarts: {driver.stop()['restarts']}. Medians of the first and last fifth, and the peak:")
+        end = driver.stop()
+    print(
+        ", ".join(f"{key} {end[key]:,.6g}" for key in ("seconds", "steps", "updates", "score", "epsilon", "restarts"))
+    )
+    print("Medians of the first and last fifth, and the peak:")
     for name, values in series.items():
-        first, last = median(values[: len(values) // 5]), median(values[-len(values) // 5 :])
-        print(f"{name:<20}{first / 1e6:8.1f}{last / 1e6:8.1f} MB {last / first - 1:+7.1%}{max(values) / 1e6:8.1f} MB")
+        early, late = median(values[: len(values) // 5]) / 1e6, median(values[-len(values) // 5 :]) / 1e6
+        print(f"{name:<20}{early:8.1f}{late:8.1f} MB {late - early:+8.1f}{max(values) / 1e6:8.1f} MB")
 
 
 if __name__ == "__main__":

@@ -38,6 +38,7 @@ no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine w
         ("cartpole --set algorithm.name=json:loads", "must be a subclass"),
         ("cartpole --set network.torso=json:loads", "json:loads fails on observations shaped (4,)"),
         ("cartpole --set network.torso=nowhere:net", "No module named 'nowhere'"),
+        ("--env toy_envs:Quiz-v0 --set evaluation.videos=true", "cannot be shown"),
         ("cartpole --set start_from=nowhere", "no policy at"),
         ("--env toy_envs:WrongShape-v0", "declares observations shaped (3,)"),
         ("--set learner.learning_rat=1", "nearest is 'learner.learning_rate'"),
@@ -83,6 +84,11 @@ def test_a_folder_in_use_is_not_touched(train, cli):
         ("eval nowhere", "no policy at"),
         ("eval run --episodes 0", "evaluation.episodes"),
         ("eval run --epsilon 2", "evaluation.epsilon"),
+        ("export nowhere --out a.onnx", "no policy at"),
+        ("export run --out run/policy.safetensors", "ends in .onnx"),
+        ("report run --out run/metrics.jsonl", "ends in .html"),
+        ("report nowhere", "not a run's folder"),
+        ("sweep cartpole --out run", "a single run"),
         ("resume nowhere", "not a run's folder"),
         ("status .", "not a run's folder"),
         ("status", "no run is live"),
@@ -103,10 +109,18 @@ def test_options_alone_mean_the_default_preset(cli):
     assert not Path("runs").exists()
 
 
-def test_presets_are_listed_without_importing_torch_or_ray():
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("presets", ["apex", "breakout", "cartpole", *CLASSICS]),
+        ("--help", ["sweep", "export"]),
+        ("--version", ["brickyard"]),
+    ],
+)
+def test_the_light_commands_import_neither_torch_nor_ray(command, words):
     blocked = "import sys; sys.modules.update(torch=None, ray=None); from brickyard.cli.app import main; main()"
-    listing = subprocess.check_output([sys.executable, "-c", blocked, "presets"], text=True)
-    assert [line.split()[0] for line in listing.splitlines()] == sorted(["apex", "breakout", "cartpole", *CLASSICS])
+    lines = subprocess.check_output([sys.executable, "-c", blocked, command], text=True).splitlines()
+    assert set(words) <= {line.split()[0] for line in lines if line.strip()}
 
 
 def test_a_local_run_is_found_scaled_and_seen_to_be_lost(cli, tmp_path):

@@ -21,7 +21,7 @@ import torch
 from benchmarks.harness import LAUNCH, Driver, assignments, brickyard, role, survivors
 from brickyard.core.networks import serialise
 from brickyard.training.checkpoints import latest_checkpoint
-from brickyard.training.folder import RunFolder
+from brickyard.training.folder import Request, RunFolder
 from tests.helpers import QUICK
 
 pytestmark = pytest.mark.ray
@@ -248,3 +248,21 @@ def test_a_submitted_job_trains_and_checkpoints_when_ray_stops_it(cluster, users
     end = folder.status()
     assert end["state"] == "stopped"
     assert latest_checkpoint(folder.checkpoints, print).totals.steps == end["steps"]
+
+
+def test_rounds_of_the_users_own_algorithm_outlast_kills_and_scaling(launch, users_folder):
+    (users_folder / "own.py").write_text("import brickyard\n\nclass Own(brickyard.BatchPG):\n    pass\n")
+    settings = {"algorithm.name": "own:Own", "algorithm.episodes_per_update": 5, "checkpoint.every_seconds": 1}
+    with launch("--actors", 1, "--env", "mine:Slow-v0", preset="batch-pg", settings=settings) as driver:
+        driver.until_learning(actors=1)
+        RunFolder(driver.folder).send(Request(actors=2))
+        driver.until_learning(actors=2)
+        for names in (["actor"], ["replay", "learner"]):
+            dead = {role(driver.status(), name)[0]["pid"] for name in names}
+            for pid in dead:
+                os.kill(pid, signal.SIGKILL)
+            driver.until(lambda status, dead=dead: len({w["pid"] for w in status["workers"]} - dead) == 4)
+            driver.until_learning(actors=2)
+        end = driver.stop()
+    assert end["restarts"] == 3
+    assert end["samples"] == end["updates"] * 5 * 20  # every round had exactly its games, each of them whole

@@ -1,0 +1,58 @@
+import json
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import gymnasium
+import pytest
+import safetensors.torch
+
+import brickyard
+from tests.helpers import QUICK
+
+
+def test_a_script_trains_on_any_thread_and_gets_the_run():
+    options = {"out": "runs/a", "env": "toy_envs:Quiz-v0", "steps": 2000, "local": True, "settings": QUICK}
+    run = ThreadPoolExecutor().submit(brickyard.train, "cartpole", **options).result()
+    assert (run.path, run.status["state"], run.metrics[-1]["steps"]) == (Path("runs/a").resolve(), "finished", 2000)
+    assert run.policy.act([0, 1, 0]) == brickyard.load_policy(run).act([0, 1, 0]) == 6
+    with pytest.raises(brickyard.BadInput, match="already holds a run"):
+        brickyard.train("cartpole", **options)
+
+
+def test_an_environment_that_only_the_script_knows_is_refused_before_ray_starts(monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "Own-v0", gymnasium.envs.registration.EnvSpec("Own-v0", "toy_envs:Quiz"))
+    with pytest.raises(brickyard.BadInput, match="name it as module:Own-v0"):
+        brickyard.train("cartpole", env="Own-v0")
+
+
+@pytest.mark.parametrize(
+    ("section", "change"),
+    [
+        ("network", {"torso": "gift:torso"}),
+        ("env", {"id": "gift:CartPole-v1"}),
+        ("env", {"wrappers": ["gift:torso"]}),
+        ("env", {"wrappers": [{"name": "RecordVideo", "video_folder": "imported"}]}),
+        ("env", {"kwargs": {"env_id": "gift:CartPole-v1"}}),
+    ],
+)
+def test_a_strangers_file_gets_nothing_imported(train, cli, section, change):
+    Path("gift.py").write_text("open('imported', 'w').close()\n")
+    own = train("--steps", 4) / "policy.safetensors"
+    with safetensors.safe_open(own, "pt") as file:
+        card = json.loads(file.metadata()["brickyard"])
+    card[section] |= change
+    Path("unzipped").mkdir()
+    safetensors.torch.save_file(safetensors.torch.load_file(own), "gift.safetensors", {"brickyard": json.dumps(card)})
+    shutil.copy("gift.safetensors", "unzipped/policy.safetensors")
+    for path in ("gift.safetensors", "unzipped"):
+        for command in (["eval", path], ["export", path, "--out", "gift.onnx"]):
+            assert "--trust" in cli(*command, expect=2).err
+        if section == "network":
+            with pytest.raises(brickyard.BadInput, match="trust=True"):
+                brickyard.load_policy(path)
+        else:
+            assert brickyard.load_policy(path).act([0, 0, 0, 0]) in (0, 1)
+    assert "gift" not in sys.modules
+    assert not Path("imported").exists()

@@ -1,0 +1,75 @@
+import json
+import os
+import signal
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from benchmarks.harness import assignments
+from brickyard.cli.sweep import parse_values
+from brickyard.training.folder import RunFolder
+from tests.helpers import QUICK
+
+SWEEP = ("sweep", "averaged-dqn", "--local", "--out", "my sweep", "--jobs", 2, *assignments(QUICK))
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("k=1,5", [1, 5]),
+        (" k = 1e-3, 1_000, ", [0.001, 1000]),
+        ("k=adam, rmsprop", ["adam", "rmsprop"]),
+        ("k=[8,8],[16]", [[8, 8], [16]]),
+        ("k=ALE/Pong-v5,mine:A-v0", ["ALE/Pong-v5", "mine:A-v0"]),
+    ],
+)
+def test_values_as_people_type_them(text, values):
+    assert parse_values(text) == ("k", values)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--vary algorithm.gamma=0.9,2", "algorithm.gamma = 2"),
+        ("--vary algorithm.gamma", "key=value"),
+        ("--vary algorithm.gamma=1,1.0", "values that differ"),
+        ("--vary seed=1,2", "--seeds"),
+        ("--seeds 1001", "from 1 to 1,000"),
+    ],
+)
+def test_one_bad_combination_starts_nothing(cli, options, message):
+    assert message in cli(*SWEEP, *options.split(), expect=2).err
+    assert not Path("my sweep").exists()
+
+
+def test_a_sweep_is_interrupted_goes_on_and_ends_in_a_report(cli):
+    sweep = (*SWEEP, "--vary", "algorithm.averaged_targets=1,5", "--seeds", 1)
+    folders = [RunFolder(Path(f"my sweep/averaged_targets={k}_seed=0")) for k in (1, 5)]
+
+    def interrupt():
+        while not all(folder.status().get("updates") for folder in folders):
+            time.sleep(0.1)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=interrupt, daemon=True).start()
+    assert "the same command goes on" in cli(*sweep, "--minutes", 5).out
+    assert [folder.status()["state"] for folder in folders] == ["stopped"] * 2
+
+    steps = 400 + max(folder.status()["steps"] for folder in folders)
+    assert cli(*sweep, "--steps", steps).out.count("resuming") == 2
+    for folder in folders:
+        assert json.loads(cli("status", folder.path, "--json").out)["replay_size"] >= steps
+    assert "algorithm.averaged_targets = 5" in Path("my sweep/report.html").read_text()
+    assert "2 finished already" in cli(*sweep, "--steps", steps).out
+    assert "was run with algorithm.n_step = 1" in cli(*sweep, "--set", "algorithm.n_step=2", expect=2).err
+
+
+def test_a_run_that_fails_does_not_end_the_others(cli):
+    result = cli(
+        *SWEEP, "--vary", "env.id=toy_envs:NanReward-v0,toy_envs:Quiz-v0", "--seeds", 1, "--steps", 2000, expect=1
+    )
+    assert "non-finite reward" in result.err
+    assert RunFolder(Path("my sweep/id=toy_envs-Quiz-v0_seed=0")).status()["state"] == "finished"
+    assert Path("my sweep/report.html").exists()
