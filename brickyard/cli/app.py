@@ -125,7 +125,7 @@ def sweep(
     venue = Venue.chosen(local, address)
     trials = plan_trials(preset, changes, vary or [], seeds, out, venue)
     failures = Sweep(trials, venue, jobs or slots(trials, venue), typer.echo).run()
-    if begun := [trial.folder.path for trial in trials if (trial.folder.path / METRICS).exists()]:
+    if begun := [out / trial.name for trial in trials if (trial.folder.path / METRICS).exists()]:
         report(begun, out / REPORT_FILE)
     if failures:
         raise RunFailed(f"{len(failures)} run(s) failed, the first being {failures[0]}")

@@ -44,7 +44,7 @@ def grouped(runs: list[Records]) -> list[Group]:
     for run in runs:
         by_values.setdefault(_values(run, keys), []).append(run)
     if len(by_values) == 1:
-        return [Group(runs[0].path.name if len(runs) == 1 else "all runs", runs)]
+        return [Group(runs[0].name if len(runs) == 1 else "all runs", runs)]
     named = keys if len(keys) <= LABEL_KEYS else _telling(keys, [members[0] for members in by_values.values()])
     more = f" (and {len(keys) - len(named)} more)" if len(named) < len(keys) else ""
     groups = [

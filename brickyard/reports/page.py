@@ -25,7 +25,7 @@ def write_report(paths: list[Path], out: Path) -> list[str]:
     template = jinja2.Template(Path(__file__).with_name("page.html").read_text("utf-8"), autoescape=True)
     with replacing(out) as partial:
         page = template.render(
-            title=runs[0].path.name if len(runs) == 1 else f"{len(runs)} runs",
+            title=runs[0].name if len(runs) == 1 else f"{len(runs)} runs",
             env=None if "env.id" in different else runs[0].settings["env.id"],
             warnings=warnings,
             groups=[_summary(group, index) for index, group in enumerate(groups)],

@@ -23,7 +23,7 @@ class Curve(NamedTuple):
 
 @dataclass(frozen=True)
 class Records:
-    path: Path
+    name: str  # its path, as the user gave it
     settings: dict[str, Any]  # by their dotted keys
     sticky_actions: float | None
     status: Status
@@ -49,19 +49,19 @@ class Records:
 
 def read_runs(paths: list[Path]) -> list[Records]:
     """Each path is a run's folder, or a folder of them such as a sweep's."""
-    folders: dict[Path, RunFolder] = {}
+    names: dict[Path, str] = {}
     for path in paths:
         inside = [] if RunFolder(path).holds_a_run else [p for p in sorted(path.glob("*")) if RunFolder(p).holds_a_run]
-        folders |= {folder.path: folder for folder in map(RunFolder.existing, inside or [path])}
-    return [_read(folder) for folder in folders.values()]
+        names |= {each.resolve(): str(each) if each.name else each.resolve().name for each in inside or [path]}
+    return [_read(RunFolder.existing(path), name) for path, name in names.items()]
 
 
-def _read(folder: RunFolder) -> Records:
+def _read(folder: RunFolder, name: str) -> Records:
     path = folder.path
     settings = dotted(load_settings(folder.config, {}))
-    if missing := next((name for name in (METRICS, EPISODES) if not (path / name).is_file()), None):
+    if missing := next((log for log in (METRICS, EPISODES) if not (path / log).is_file()), None):
         raise BadInput(f"{path} is not a whole run's folder: it has no {missing}")
-    logs = [read_lines(path / name, needs=("steps", "seconds")) for name in (METRICS, EVALUATIONS, EVENTS)]
+    logs = [read_lines(path / log, needs=("steps", "seconds")) for log in (METRICS, EVALUATIONS, EVENTS)]
     rows = csv.DictReader(io.StringIO(whole_lines(path / EPISODES)))
     try:
         games = [[float(row[key]) for key in ("steps", "seconds", "score")] for row in rows if float(row["headline"])]
@@ -69,4 +69,4 @@ def _read(folder: RunFolder) -> Records:
         raise BadInput(f"{path / EPISODES} is damaged at line {rows.line_num}: {error!r}") from error
     metrics, evaluations, events = logs
     sticky = folder.record().sticky_actions
-    return Records(path, settings, sticky, folder.status(), metrics, evaluations, events, np.reshape(games, (-1, 3)))
+    return Records(name, settings, sticky, folder.status(), metrics, evaluations, events, np.reshape(games, (-1, 3)))

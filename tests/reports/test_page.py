@@ -54,7 +54,7 @@ def test_seeds_are_grouped_and_groups_are_named_by_what_differs():
         for seed in (1, 2):
             copy(f"runs/{n}-{seed}", ("n_step = 5", f"n_step = {n}"), ("seed = 0", f"seed = {seed}"))
     runs = read_runs([Path("runs"), Path("runs/5-1")])
-    assert [(g.label, [run.path.name for run in g.runs]) for g in grouped(runs)] == [
+    assert [(g.label, [Path(run.name).name for run in g.runs]) for g in grouped(runs)] == [
         ("algorithm.n_step = 5", ["5-1", "5-2"]),
         ("algorithm.n_step = 10", ["10-1", "10-2"]),
     ]

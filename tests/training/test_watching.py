@@ -18,9 +18,8 @@ def board(folder):
 def test_tensorboard_has_the_metrics_and_the_frames(train):
     folder = train("--env", "toy_envs:Disguised-v0", "--steps", 300, settings={"env.kwargs.disguise": "planes"})
     last, events = read_lines(folder / "metrics.jsonl")[-1], board(folder)
-    for (
-        tag
-    ) in "game/score game/episode_length game/epsilon learning/loss learning/q_mean speed/steps_per_second".split():
+    tags = ["game/score", "game/episode_length", "game/epsilon", "learning/loss", "learning/q_mean"]
+    for tag in [*tags, "speed/steps_per_second"]:
         point = events.Scalars(tag)[-1]
         assert (point.step, point.value) == (300, pytest.approx(last[tag.partition("/")[2]]))
     assert last["episode_length"] == 1
