@@ -24,10 +24,10 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "Averaged-DQN, K = 5": {"algorithm.averaged_targets": 5},
     "Averaged-DQN, K = 10": {"algorithm.averaged_targets": 10},
 }
-REQUEST_UPDATES = 20
+REQUEST_UPDATES = 10
 SETTINGS = {
     "env.id": "benchmarks.tasks:Roulette-v0",
-    "algorithm.gamma": 0.8,
+    "algorithm.gamma": 0.7,
     "algorithm.target_period_updates": REQUEST_UPDATES,
     "network.mlp_widths": [],
     "network.head_scale": 0,
@@ -35,10 +35,10 @@ SETTINGS = {
     "actors.envs": 16,
     "replay.capacity": 40_000,
     "replay.warmup_steps": 2000,
-    "replay.samples_per_step": 2,
+    "replay.samples_per_step": 4,
     "learner.device": "cpu",
     "learner.optimizer": "adam",
-    "learner.learning_rate": 0.05,
+    "learner.learning_rate": 0.1,
     "learner.max_grad_norm": 0,
     "learner.batch_size": 32,
     "learner.batches_per_request": REQUEST_UPDATES,
@@ -69,7 +69,7 @@ def estimates(changes: dict[str, Any], seed: int, requests: int) -> list[float]:
     return means
 
 
-def main(figure_file: Path, seeds: int = 10, target_copies: int = 150) -> None:
+def main(figure_file: Path, seeds: int = 10, target_copies: int = 120) -> None:
     torch.set_num_threads(1)
     figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.subplots()

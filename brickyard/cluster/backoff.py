@@ -2,7 +2,6 @@
 
 import time
 
-LONGEST = 5  # times the usual sleep
 EAGER_START = 0.05
 EAGER_GROWTH = 1.25
 
@@ -10,13 +9,15 @@ EAGER_GROWTH = 1.25
 class Backoff:
     """In rounds every role waits for another in turn, so there a worker is `eager`: its first sleeps are short."""
 
-    def __init__(self, eager: bool) -> None:
+    def __init__(self, eager: bool, longest: float = 5) -> None:
+        """No sleep is more than `longest` times the usual one."""
         self._eager = eager
+        self._longest = longest
         self.reset()
 
     def reset(self) -> None:
         self._factor = EAGER_START if self._eager else 1.0
 
-    def sleep(self, usual_seconds: float, longest: float = LONGEST) -> None:
+    def sleep(self, usual_seconds: float) -> None:
         time.sleep(usual_seconds * self._factor)
-        self._factor = min(longest, self._factor * EAGER_GROWTH if self._eager else self._factor + 1)
+        self._factor = min(self._longest, self._factor * EAGER_GROWTH if self._eager else self._factor + 1)

@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import shlex
 import socket
 import subprocess
 import sys
@@ -56,7 +57,11 @@ def own_ray(cpus: int, gpus: int, dashboard: bool) -> Iterator[Cluster]:
             with patch.dict(os.environ, private), _children_in_groups_of_their_own():
                 context = _init(
                     "local",
-                    {"env_vars": {**WORKER_ENVIRONMENT, "HOME": str(home)}},
+                    # Ray pastes Python's path into a shell command, where a space in it would break every worker.
+                    {
+                        "env_vars": {**WORKER_ENVIRONMENT, "HOME": str(home)},
+                        "py_executable": shlex.quote(sys.executable),
+                    },
                     num_cpus=cpus,
                     num_gpus=gpus,
                     object_store_memory=OBJECT_STORE_BYTES,

@@ -175,7 +175,11 @@ class Fleet:
 
     def _place_learner(self, now: float) -> str | None:
         placement, process = self._placement, self.learner.process
-        if process is None or not placement.wants("learner"):
+        if process is None:
+            return None
+        if now - process.heard_at > REMINDER_SECONDS and not placement.wants("learner"):
+            return "Ray cannot start the learner's process; raylet.err among its logs may say why"
+        if not placement.wants("learner"):
             return None
         nodes = placement.can_host("learner")
         if nodes and now - process.heard_at < OVERDUE_SECONDS:

@@ -34,7 +34,7 @@ class LearnerLoop:
         self._line = ShardLine(blueprint.settings.cluster.silence_seconds)
         self._shards: Shards = {}
         self._calls: dict[int, Any] = {}
-        self._backoff = Backoff(eager=blueprint.on_policy)
+        self._backoff = Backoff(eager=True) if blueprint.on_policy else Backoff(eager=False, longest=1)
         self._publish_seconds = 0.0 if blueprint.on_policy else blueprint.settings.learner.publish_seconds
         self._prefetcher = Prefetcher(self._fetch)
 
@@ -74,5 +74,5 @@ class LearnerLoop:
         if replies := feed.take(shards):
             self._backoff.reset()
             return self.learner.unpack(replies, self._random)
-        self._backoff.sleep(RETRY_SECONDS, longest=1)
+        self._backoff.sleep(RETRY_SECONDS)
         return None

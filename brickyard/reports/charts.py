@@ -79,7 +79,7 @@ def _draw(axes: Axes, group: Group, index: int, key: str, against: str, unit: in
         held = [run.solved and key in ("score", "evaluation") for run, _ in drawn]
         x, values = band([curve for _, curve in drawn], held)
         axes.fill_between(x / unit, values.min(0), values.max(0), color=colour, alpha=0.13, linewidth=0)
-        axes.plot(x / unit, values.mean(0), color=colour, linestyle=dash, linewidth=2.2)
+        axes.plot(x / unit, values.mean(0), color=colour, linestyle=dash, linewidth=2.2, marker="o" * (len(x) == 1))
     return bool(drawn)
 
 

@@ -14,7 +14,7 @@ from brickyard.reports.records import Records, read_runs
 from brickyard.training.boards import tagged
 
 TITLES = {"loss": "Loss", "q_mean": "Q-value"}
-SHARES = {"learner_waiting": "Learner: learning", "actors_paused": "Actors: playing", "replay_busy": "Replay: busy"}
+SHARES = {"learner_waiting": "Learner: learning", "actors_busy": "Actors: playing", "replay_busy": "Replay: busy"}
 
 
 def write_report(paths: list[Path], out: Path) -> list[str]:
@@ -83,7 +83,7 @@ def _spread(values: list[float], form: str) -> tuple[str, str]:
 
 def _busy_share(group: Group, key: str) -> float | None:
     shares = np.concatenate([run.curve(key, "seconds").y for run in group.runs])
-    return None if not len(shares) else float(shares.mean() if key == "replay_busy" else 1 - shares.mean())
+    return None if not len(shares) else float(1 - shares.mean() if key == "learner_waiting" else shares.mean())
 
 
 def _across(group: Group, key: str) -> str:

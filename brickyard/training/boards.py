@@ -13,7 +13,14 @@ from brickyard.training.config import dotted
 
 GROUPS = {
     "game": ("score", "episode_length", "epsilon"),
-    "speed": ("steps_per_second", "samples_per_second", "actors_paused", "learner_waiting", "replay_busy"),
+    "speed": (
+        "steps_per_second",
+        "samples_per_second",
+        "actors_busy",
+        "actors_paused",
+        "learner_waiting",
+        "replay_busy",
+    ),
     "system": ("actors", "restarts", "replay_size", "replay_bytes", "stale_priorities", "weight_lag"),
     "totals": ("seconds", "episodes", "updates", "samples"),
 }

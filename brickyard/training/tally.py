@@ -126,6 +126,7 @@ class Tally:
             "steps_per_second": _ratio(window.steps, seconds),
             "samples_per_second": _ratio(window.samples, seconds),
             "weight_lag": _ratio(window.lag_sum, window.inserted_steps),
+            "actors_busy": window.share("actors", "busy"),
             "actors_paused": window.share("actors", "paused"),
             "replay_busy": window.share("replay", "busy"),
             "learner_waiting": None if learning is None else max(0.0, 1 - learning),

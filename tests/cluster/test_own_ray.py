@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 import brickyard
+from benchmarks import harness
 from benchmarks.harness import Driver, assignments, role, survivors
 from tests.helpers import QUICK
 
@@ -75,7 +76,10 @@ def test_more_actors_than_allotted_cpus_work_and_a_killed_driver_takes_ray_with_
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere Ray must share the group")
-def test_sigterm_to_the_whole_process_group_still_checkpoints(tmp_path):
+def test_python_may_have_a_space_in_its_path_and_sigterm_to_the_whole_group_checkpoints(tmp_path, monkeypatch):
+    (tmp_path / "my é").symlink_to(sys.prefix)
+    python = tmp_path / "my é" / Path(sys.executable).relative_to(sys.prefix)
+    monkeypatch.setattr(harness, "LAUNCH", [str(python), *harness.LAUNCH[1:]])
     changes = assignments(QUICK | {"cluster.dashboard": False})
     with Driver.train(tmp_path / "run", "cartpole", "--actors", 1, "--minutes", 5, *changes) as driver:
         driver.until_learning(actors=1)
