@@ -25,11 +25,9 @@ def find_spec(env_id: str) -> EnvSpec:
     return gymnasium.registry[name]
 
 
-def check_workers_can_make(env_id: str) -> None:
-    """A worker is another process, and knows only the ids that come with Gymnasium and the emulator."""
-    entry_point = find_spec(env_id).entry_point
-    if ":" not in env_id and not str(entry_point).startswith(("gymnasium.", "ale_py.")):
-        raise BadInput(f"workers would not know {env_id}; register it in a module, and name it as module:{env_id}")
+def only_known_here(env_id: str) -> bool:
+    """Whether it was registered by code that another process has no reason to run."""
+    return ":" not in env_id and not str(find_spec(env_id).entry_point).startswith(("gymnasium.", "ale_py."))
 
 
 def atari_rules(env: EnvSettings, preprocess: bool) -> dict[str, Any] | None:

@@ -66,4 +66,5 @@ class RoundServer:
         games = self._played.values()
         inserted, self._inserted_steps = self._inserted_steps, 0
         size, stored = sum(game.steps for game in games), sum(len(game.trajectory) for game in games)
-        return ReplayReport(self.stopwatch.lap(), size, stored, inserted, 0, 0, at_byte_ceiling=False)
+        whole = len(games) == self._games
+        return ReplayReport(self.stopwatch.lap(), size, stored, inserted, 0, 0, False, whole)

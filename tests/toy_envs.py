@@ -108,7 +108,7 @@ DISGUISES = {
         lambda a: {"z": np.array([1, 0], np.int8), "a": {"b": (a,)}},
     ),
     "icon": (Box(0, 255, (5, 6, 3), np.uint8), lambda a: stripe(a, (5, 6, 3))),
-    "picture": (Box(0, 255, (38, 45, 3), np.uint8), lambda a: stripe(a, (38, 45, 3))),
+    "picture": (Box(0, 255, (38, 45, 6), np.uint8), lambda a: stripe(a, (38, 45, 6))),
     "planes": (Box(0, 255, (2, 36, 40), np.uint8), lambda a: stripe(a, (2, 36, 40))),
 }
 

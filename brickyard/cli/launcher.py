@@ -11,9 +11,10 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from actors.environments import check_workers_can_make
+from actors.environments import only_known_here
 from brickyard.cli.display import Display
 from brickyard.core.errors import BadInput
+from brickyard.core.settings import Settings
 from brickyard.core.user_code import code_folder_for, use_modules_in
 from brickyard.reports.evaluation import play
 from brickyard.reports.filming import check_can_film
@@ -90,6 +91,9 @@ def _drive(
 ) -> None:
     settings = plan.blueprint.settings
     machine, ceiling = _check(plan, venue)
+    if _is_the_scripts_own(settings) and settings.evaluation.every_steps:
+        display.say("warning", "no evaluations during training: another process cannot see what this script defines")
+        settings = replace(settings, evaluation=replace(settings.evaluation, every_steps=0))
     with ExitStack() as stack:
         if venue.local:
             assert ceiling
@@ -102,7 +106,7 @@ def _drive(
         claim_folder()
         folder.write_record(Record(venue.local, str(origin.code_folder), plan.sticky_actions))
         folder.write_config(to_toml(settings))
-        blueprint = replace(plan.blueprint, replay_bytes=runner.replay_bytes)
+        blueprint = replace(plan.blueprint, settings=settings, replay_bytes=runner.replay_bytes)
         run = Run(folder, blueprint, origin, display, lambda policy, seed: play(policy, settings.evaluation, seed))
         stack.enter_context(_stopping_on_signals(run))  # after Ray has started, for it sets a handler of its own
         run.start(runner.where, None if venue.local else machine)
@@ -126,8 +130,10 @@ def _check(plan: Plan, venue: Venue) -> tuple[Machine | None, int | None]:
         raise BadInput("metrics.wandb_project needs the `wandb` extra: pip install wandb")
     if settings.evaluation.videos:
         check_can_film(settings.env, settings.atari.preprocess)
-    if not venue.local:
-        check_workers_can_make(settings.env.id)
+    if not venue.local and _is_the_scripts_own(settings):
+        raise BadInput(
+            "workers cannot see what this script defines or registers; put it in a module, named as module:name"
+        )
     if venue.address:
         return None, None
     choose_hardware(settings)
@@ -135,6 +141,10 @@ def _check(plan: Plan, venue: Venue) -> tuple[Machine | None, int | None]:
     if not venue.local and settings.actors.count > machine.most_actors:
         raise BadInput(f"{settings.actors.count} actors do not fit in this machine's memory: {machine.most_actors} do")
     return machine, replay_ceiling(plan, memory)
+
+
+def _is_the_scripts_own(settings: Settings) -> bool:
+    return "__main__" in settings.modules or only_known_here(settings.env.id)
 
 
 @contextmanager

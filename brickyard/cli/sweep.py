@@ -14,14 +14,17 @@ from typing import Any
 from brickyard.cli import wording
 from brickyard.cli.display import PLAIN_LINE_SECONDS
 from brickyard.cli.launcher import Venue, dry_run, handling_stop_signals
+from brickyard.core.blueprint import Blueprint
 from brickyard.core.errors import BadInput
 from brickyard.core.files import write_atomically
 from brickyard.core.settings import Settings
-from brickyard.training.allocation import usable_cpus
+from brickyard.training.allocation import usable_cpus, usable_memory_bytes
+from brickyard.training.checkpoints import latest_checkpoint
 from brickyard.training.commands import start_command
 from brickyard.training.config import LIMITS, SCORE_LIMITS, dotted, load_settings, parse_assignment, to_toml
+from brickyard.training.ending import limit_met
 from brickyard.training.folder import RunFolder
-from brickyard.training.planning import make_plan
+from brickyard.training.planning import ACTOR_PROCESS_BYTES, REPLAY_SHARE_OF_MEMORY, make_plan
 
 MAX_RUNS = 1000
 MAY_CHANGE = (*LIMITS, *SCORE_LIMITS, "actors.count", "learner.device")  # when a sweep is started again, as in `resume`
@@ -31,6 +34,7 @@ MAY_CHANGE = (*LIMITS, *SCORE_LIMITS, "actors.count", "learner.device")  # when 
 class Trial:
     folder: RunFolder
     settings: Settings
+    replay_bytes: int  # an estimate
     process: subprocess.Popen | None = None
 
     @property
@@ -40,9 +44,6 @@ class Trial:
     @property
     def log(self) -> Path:
         return self.folder.path.parent / "logs" / f"{self.name}.log"
-
-    def earlier_settings(self) -> Settings | None:
-        return load_settings(self.folder.config, {}) if self.folder.config.exists() else None
 
 
 def parse_values(text: str) -> tuple[str, list[Any]]:
@@ -70,28 +71,31 @@ def plan_trials(
         raise BadInput(f"a sweep has from 1 to {MAX_RUNS:,} runs; change --seeds or --vary")
     if out.is_file() or RunFolder(out).holds_a_run:
         raise BadInput(f"{out} is a file or a single run; choose another --out")
-    resolved: dict[str, Settings] = {}
+    resolved: dict[str, Blueprint] = {}
     for values in combinations:
         chosen = dict(zip(axes, values, strict=True))
         dry_run(plan := make_plan(source, changes | chosen), venue)
         name = "".join(f"{key.rpartition('.')[2]}={_slug(value)}_" for key, value in chosen.items())
-        resolved[f"{name}{len(resolved)}_" if name in resolved else name] = plan.blueprint.settings
-    trials = [
-        Trial(RunFolder(out / f"{name}seed={settings.seed + seed}"), replace(settings, seed=settings.seed + seed))
-        for seed in range(seeds)
-        for name, settings in resolved.items()
-    ]
+        resolved[f"{name}{len(resolved)}_" if name in resolved else name] = plan.blueprint
+    trials = []
+    for offset, (name, blueprint) in itertools.product(range(seeds), resolved.items()):
+        settings = replace(blueprint.settings, seed=blueprint.settings.seed + offset)
+        trials.append(Trial(RunFolder(out / f"{name}seed={settings.seed}"), settings, blueprint.replay_bytes))
     for trial in trials:
         _check_folder(trial)
     return trials
 
 
 def slots(trials: list[Trial], venue: Venue) -> int:
-    """How many runs fit at a time, at a CPU for each actor and learner."""
+    """How many runs fit at a time, at a CPU for each actor and learner. On a cluster, Ray watches the memory."""
     everyone = [trial.settings for trial in trials]
     cpus_each = max((s.learner.threads or 1) + (0 if venue.local else s.actors.count) for s in everyone)
     if venue.address is None:
-        return max(1, usable_cpus() // cpus_each)
+        processes = 1 if venue.local else 5 + max(settings.actors.count for settings in everyone)  # with Ray's own
+        bytes_each = (
+            max(trial.replay_bytes for trial in trials) / REPLAY_SHARE_OF_MEMORY + processes * ACTOR_PROCESS_BYTES
+        )
+        return max(1, min(usable_cpus() // cpus_each, int(usable_memory_bytes() / bytes_each)))
     from brickyard.cluster.connection import cluster_size  # Ray takes a second to import
 
     cpus, gpus = cluster_size(venue.address)
@@ -180,8 +184,8 @@ def _slug(value: Any) -> str:
 def _check_folder(trial: Trial) -> None:
     if not trial.folder.holds_a_run:
         trial.folder.check_unused()
-    elif earlier := trial.earlier_settings():
-        was, now = dotted(earlier), dotted(trial.settings)
+    elif trial.folder.config.exists():
+        was, now = dotted(load_settings(trial.folder.config, {})), dotted(trial.settings)
         for key in sorted((was.keys() | now.keys()) - set(MAY_CHANGE)):
             if was.get(key) != now.get(key):
                 raise BadInput(
@@ -191,7 +195,9 @@ def _check_folder(trial: Trial) -> None:
 
 
 def _is_done(trial: Trial) -> bool:
-    return trial.folder.status()["state"] == "finished" and trial.earlier_settings() == trial.settings
+    """As `resume` would judge it."""
+    checkpoint = None if trial.folder.is_live() else latest_checkpoint(trial.folder.checkpoints, lambda _: None)
+    return bool(checkpoint and limit_met(trial.settings, checkpoint.totals))
 
 
 def _is_under_way(trial: Trial) -> bool:

@@ -39,6 +39,7 @@ class Supervisor:
         self._gauges = Gauges(name)
         self._chores = Chores(run, self._fleet)
         self._polled_at = 0.0
+        self._whole_round = False
         run.relay = self._relay
 
     def train(self) -> Ending:
@@ -86,7 +87,8 @@ class Supervisor:
         # The ladder is spread over the actors that found a place, so it has both its ends on any cluster.
         ranks = {worker.index: rank for rank, worker in enumerate(w for w in fleet.actors[:actors] if w.placed)}
         players = max(1, len(ranks))
-        steps_each = math.inf if settings.steps is None else (settings.steps - run.totals.steps) / players
+        at_once = min(players, settings.algorithm.episodes_per_update) if run.blueprint.on_policy else players
+        steps_each = math.inf if settings.steps is None else (settings.steps - run.totals.steps) / at_once
         for worker in fleet.actors:
             while (process := worker.ready) and process.farewell is None and len(process.calls) < QUEUED_CALLS:
                 leave = worker.index not in ranks
@@ -112,6 +114,7 @@ class Supervisor:
             }
         elif worker.role == "replay":
             self._run.hear_replay(worker.index, answer)
+            self._whole_round = answer.whole_round
             process.details = {"size": answer.size}
         else:
             self._run.hear_learner(answer[0])
@@ -126,19 +129,18 @@ class Supervisor:
             self._clerk.close(status)
 
     def _wind_down(self) -> None:
-        """Let the actors hand in what they hold, then save everything."""
+        """Let the actors hand in what they hold and the learner use a round that is whole, then save everything."""
         run, fleet, chores = self._run, self._fleet, self._chores
         restarts = fleet.learner.restarts
         chores.dismiss_judge()
-        deadline = time.monotonic() + FAREWELL_SECONDS
-        for _ in range(2):  # the second time, the shards count what was handed in
-            self._polled_at = 0.0
-            self._poll_shards()
-            while time.monotonic() < deadline and any(
-                (process := worker.ready) and (process.calls or worker.role == "actor") for worker in fleet.workers
-            ):
-                self._call_actors(0)
+        self._drain()
+        self._drain()  # now the shards count what was handed in
+        if self._whole_round and not run.stop_reason:
+            while self._whole_round and not run.stop_reason and fleet.can_checkpoint:
+                self._call_learner(self._call_seconds)
+                self._poll_shards()
                 fleet.listen(LOOP_SECONDS)
+            self._drain()
         run.close_metrics()
 
         # A lost learner or shard is still replaced, so that the other's state is not lost with it.
@@ -156,6 +158,17 @@ class Supervisor:
             self._supervise_until(lambda: not (chores.checkpointing or chores.saving_policy))
             if not isinstance(last.exception(), ray.exceptions.RayError) or time.monotonic() > deadline:
                 return last.result()
+
+    def _drain(self) -> None:
+        """Ask the shards for a report and the actors to leave, and hear every answer that is due."""
+        fleet, deadline = self._fleet, time.monotonic() + FAREWELL_SECONDS
+        self._polled_at = 0.0
+        self._poll_shards()
+        while time.monotonic() < deadline and any(
+            (process := worker.ready) and (process.calls or worker.role == "actor") for worker in fleet.workers
+        ):
+            self._call_actors(0)
+            fleet.listen(LOOP_SECONDS)
 
     def _supervise_until(self, done: Callable[[], bool]) -> None:
         """Keep the learner and the shards alive, and idle."""

@@ -64,7 +64,8 @@ class Policy:
         # On the meta device no memory is spent on the card's word alone. A user's torso may hold more than its state.
         with torch.random.fork_rng(devices=[]), torch.device("meta") if card.network.torso in TORSOS else nullcontext():
             self.network: Network = (PolicyNetwork if card.on_policy else QNetwork)(card.network, card.spaces)
-        self.network.load_state_dict(tensors, assign=True)
+        wanted = self.network.state_dict()
+        self.network.load_state_dict({name: t.to(wanted[name].dtype) for name, t in tensors.items()}, assign=True)
         self.network.channels_last().eval()
         self._random = np.random.default_rng()
 

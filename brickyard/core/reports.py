@@ -66,6 +66,7 @@ class ReplayReport:
     lag_sum: int  # over those steps, the updates by which their actor's weights trailed the learner
     stale_priorities: int
     at_byte_ceiling: bool
+    whole_round: bool = False  # one is waiting to be learnt from
 
 
 @dataclass(frozen=True)

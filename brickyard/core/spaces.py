@@ -97,7 +97,7 @@ class Spaces:
         shape = self.observation_shape
         if self.dtype != "uint8" or len(shape) < 2:
             return None
-        *planes, height, width, colours = shape if len(shape) > 2 and shape[-1] <= 4 else (*shape, 1)
+        *planes, height, width, colours = shape if len(shape) > 2 and shape[-1] < SMALLEST_IMAGE_SIDE else (*shape, 1)
         return Picture(math.prod(planes), height, width, colours) if min(height, width) >= SMALLEST_IMAGE_SIDE else None
 
     def as_array(self, observation: Any) -> np.ndarray:

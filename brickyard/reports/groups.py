@@ -40,6 +40,11 @@ def differing(runs: list[Records]) -> list[str]:
 
 def grouped(runs: list[Records]) -> list[Group]:
     keys = [key for key in differing(runs) if not key.startswith(INCIDENTAL)]
+    # Where one seed was run twice, what differs was varied on purpose.
+    twins: dict[tuple[str, ...], list[Records]] = {}
+    for run in runs:
+        twins.setdefault(_values(run, [*keys, "seed"]), []).append(run)
+    keys += dict.fromkeys(key for members in twins.values() for key in differing(members))
     by_values: dict[tuple[str, ...], list[Records]] = {}
     for run in runs:
         by_values.setdefault(_values(run, keys), []).append(run)

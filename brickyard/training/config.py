@@ -81,13 +81,14 @@ def _read(path: Path, kind: Kind | None, extended_by: tuple[Path, ...]) -> dict[
     if path.resolve() in extended_by:
         raise BadInput(f"{path} extends itself")
     try:
-        tables = tomllib.loads(path.read_text("utf-8-sig"))
+        tables = tomllib.loads(text := path.read_text("utf-8-sig"))
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise BadInput(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
-        raise BadInput(f"{path} is not valid TOML: {error}") from error
+        problem = str(error).replace("end of document", f"line {len(text.splitlines())}, the last")
+        raise BadInput(f"{path} is not valid TOML: {problem}") from error
     check_format(path, tables.pop("format", FORMAT), FORMAT)
     parent = tables.pop("extends", None)
     inherited = {} if parent is None else _read(_locate(str(parent), path.parent), kind, (*extended_by, path.resolve()))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 from collections import deque
@@ -109,8 +110,9 @@ class Examiner:
         with out, err:
             out.seek(0)
             err.seek(0)
-            if process.returncode == 0:
-                self._record(candidate, json.loads(out.read().splitlines()[-1])["scores"])
+            # An environment written in C may print there too, before or after.
+            if process.returncode == 0 and (result := re.search(rb'\{"mean": .*', out.read())):
+                self._record(candidate, json.loads(result[0])["scores"])
             else:
                 said = err.read().decode(errors="replace").strip().rpartition("\n")[2]
                 why = said.removeprefix("error: ") or f"exit status {process.returncode}"

@@ -65,6 +65,8 @@ class LocalRunner:
                         run.checkpoint_failed(error)
         finally:
             self._rescale(0)
+        if run.blueprint.on_policy and ending.state == "finished":
+            self._learn()  # the last games may have made a round whole
         self._report()
         run.close_metrics()
         run.save_policy(run.policy(self._weights.payload))

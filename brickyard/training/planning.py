@@ -18,6 +18,7 @@ from brickyard.core.errors import BadInput
 from brickyard.core.messages import Chunk
 from brickyard.core.settings import TORSOS, Settings
 from brickyard.core.spaces import Spaces
+from brickyard.core.user_code import import_object
 from brickyard.training.config import check_together, load_settings
 from replay_server.table import CHUNK_OVERHEAD_BYTES, INDEX_BYTES_PER_STEP
 
@@ -42,6 +43,8 @@ def make_plan(source: str | Path, changes: Mapping[str, Any]) -> Plan:
         if (settings.env, settings.atari.preprocess) != (first.env, first.atari.preprocess):
             raise BadInput("for_pixels and for_vectors cannot change the environment, which chooses between them")
         on_policy = find_algorithm(settings.algorithm.name).on_policy
+        if settings.network.torso not in TORSOS:
+            import_object(settings.network.torso)  # what is imported by now is sent to a cluster
         if spaces.bounds and not on_policy:
             raise BadInput(
                 f"Q-learning needs Discrete actions, and those of {settings.env.id} are continuous; "

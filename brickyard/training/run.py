@@ -106,6 +106,11 @@ class Run:
         with self.journal.surviving_the_disk():
             self.journal.logs.episodes(report.episodes, index, self.totals.steps, self.totals.seconds)
         self._tally.add_actor(report)
+        longest = self.settings.longest_game_steps
+        if self.blueprint.on_policy and any(episode.length == longest for episode in report.episodes):
+            self.journal.warn_once(
+                f"games are cut off at {longest:,} steps, which is replay.capacity / algorithm.episodes_per_update"
+            )
         picture = self.blueprint.spaces.picture
         if picture and report.observation is not None and report.steps and self.wants_frames:
             self._frames_at = now

@@ -11,7 +11,10 @@ from brickyard.training.folder import RunFolder
 def open_policy(path: Path, trust: bool, with_environment: bool = True) -> Policy:
     """A run's folder is trusted like a script. Anything else that names a module is not, unless the user says so."""
     card, tensors = read_policy(path)
-    modules = modules_in([card.network.torso]) + (card.env.modules if with_environment else [])
+    try:
+        modules = modules_in([card.network.torso]) + (card.env.modules if with_environment else [])
+    except (TypeError, ValueError, AttributeError) as error:
+        raise BadInput(f"{path} is damaged: its description cannot be read ({error!r})") from error
     if modules and RunFolder(path).holds_a_run:
         use_modules_in(code_folder_for(modules, RunFolder(path).record().code_folder))
     elif modules and not trust:

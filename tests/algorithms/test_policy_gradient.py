@@ -111,3 +111,8 @@ def test_a_game_with_no_end_is_cut_off_at_its_share_of_the_capacity(train):
     assert {(row[2], row[5]) for row in rows} == {("15", "1")}
     last = read_lines(folder / "metrics.jsonl")[-1]
     assert (last["updates"], last["samples"]) == (2, 600)
+    assert train.result.out.count("cut off at 15 steps") == 1
+
+
+def test_the_round_that_meets_the_limit_is_learnt_from(train):
+    assert read_lines(train("--episodes", 20, preset="batch-pg") / "metrics.jsonl")[-1]["updates"] == 1

@@ -21,10 +21,12 @@ def test_a_script_trains_on_any_thread_and_gets_the_run():
         brickyard.train("cartpole", **options)
 
 
-def test_an_environment_that_only_the_script_knows_is_refused_before_ray_starts(monkeypatch):
+def test_an_environment_that_only_the_script_knows_trains_only_in_its_process(monkeypatch, capsys):
     monkeypatch.setitem(gymnasium.registry, "Own-v0", gymnasium.envs.registration.EnvSpec("Own-v0", "toy_envs:Quiz"))
-    with pytest.raises(brickyard.BadInput, match="name it as module:Own-v0"):
+    with pytest.raises(brickyard.BadInput, match="put it in a module"):
         brickyard.train("cartpole", env="Own-v0")
+    assert brickyard.train("cartpole", env="Own-v0", steps=16, local=True).status["state"] == "finished"
+    assert "no evaluations during training" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

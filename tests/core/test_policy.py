@@ -28,6 +28,18 @@ def test_a_policy_plays_without_ray_or_the_module_that_it_names(train):
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[5, 6, 7] set()\n"
 
 
+def test_weights_saved_at_half_precision_play_and_a_garbled_card_is_named(train):
+    path = train("--steps", 10) / "policy.safetensors"
+    with safetensors.safe_open(path, "pt") as file:
+        metadata, expected = file.metadata(), brickyard.load_policy(path).q_values([1] * 4)
+    halved = {name: tensor.half() for name, tensor in safetensors.torch.load_file(path).items()}
+    safetensors.torch.save_file(halved, "half.safetensors", metadata)
+    assert brickyard.load_policy("half.safetensors").q_values([1] * 4) == pytest.approx(expected, abs=1e-3)
+    safetensors.torch.save_file(halved, "odd.safetensors", {"brickyard": metadata["brickyard"].replace('"mlp"', "5")})
+    with pytest.raises(brickyard.BadInput, match="damaged"):
+        brickyard.load_policy("odd.safetensors")
+
+
 def test_an_observation_of_the_wrong_shape_is_refused(train):
     with pytest.raises(brickyard.BadInput, match=r"shaped \(4,\), got \(1, 4\)"):
         brickyard.load_policy(train("--steps", 10)).act(np.zeros((1, 4)))

@@ -61,6 +61,11 @@ def test_seeds_are_grouped_and_groups_are_named_by_what_differs():
     assert protocol_warnings(runs) == []
 
 
+def test_one_seed_run_to_two_limits_makes_two_groups():
+    runs = read_runs([copy("a"), copy("b", ("\nsteps = 200", "\nsteps = 900"))])
+    assert [group.label for group in grouped(runs)] == ["steps = 200", "steps = 900"]
+
+
 def test_differences_of_protocol_are_named():
     folders = [copy("a"), copy("b", ("max_frames = 108000", "max_frames = 18000"), ("episodes = 100", "episodes = 3"))]
     for folder, sticky in zip(folders, (0.0, 0.25), strict=True):

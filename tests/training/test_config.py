@@ -37,6 +37,7 @@ def test_a_file_saved_on_windows_reads_like_any_other():
     ("content", "message"),
     [
         (b"seed = 1\nsteps = = 2\n", "line 2"),
+        (b"seed = 1\nsteps = ", "line 2"),
         ("seed = 1".encode("utf-16"), "not UTF-8"),
         (b"format = 2", "format 2"),
         (b"extends = 'bad.toml'", "extends itself"),

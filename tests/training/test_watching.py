@@ -1,5 +1,6 @@
 import io
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -45,7 +46,8 @@ def test_weights_and_biases_gets_the_curves_offline(train, monkeypatch, tmp_path
 
 def test_the_best_policy_outlasts_worse_ones_and_a_resume(train, cli):
     settings = {"evaluation.every_steps": 1000, "env.kwargs.prize": 3.0, "learner.learning_rate": 0.01}
-    folder = train("--env", "toy_envs:Quiz-v0", "--steps", 1000, settings=settings)
+    Path("noisy.py").write_text("import atexit, sys, toy_envs\nif '--json' in sys.argv: atexit.register(print, 'bye')")
+    folder = train("--env", "noisy:Quiz-v0", "--steps", 1000, settings=settings)
     config = folder / "config.toml"
     config.write_text(config.read_text().replace("prize = 3.0", "prize = 2.0"))
     cli("resume", folder, "--steps", 2100)
