@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install train test lint
+.PHONY: install train test lint bench
 
 install: .venv/installed
 
@@ -21,3 +21,8 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[peers]'
+	$(BIN)/python -m benchmarks.parts
+	$(BIN)/python -m benchmarks.peers $(ARGS)

@@ -37,6 +37,7 @@ class Learner(ABC):
         self._work: Work | None = None
         self._updates = self._samples = 0
         self._sums: dict[str, float] = defaultdict(float)
+        self._warnings: list[str] = []
         self.version = Version(incarnation, 0)
         self.stopwatch = Stopwatch(clock)
 
@@ -73,9 +74,11 @@ class Learner(ABC):
         self.algorithm.load_state_dict(tensors)
 
     def report(self) -> LearnerReport:
-        report = LearnerReport(self.stopwatch.lap(), self._updates, self._samples, dict(self._sums), str(self.hardware))
+        counts = self._updates, self._samples, dict(self._sums)
+        report = LearnerReport(self.stopwatch.lap(), *counts, str(self.hardware), list(self._warnings))
         self._updates = self._samples = 0
         self._sums.clear()
+        self._warnings.clear()
         return report
 
     @abstractmethod

@@ -11,9 +11,12 @@ from brickyard.core.settings import LearnerSettings
 
 def make_optimizer(settings: LearnerSettings, optimised: Optimised) -> torch.optim.Optimizer:
     (parameters, rate), epsilon = optimised, settings.optimizer_epsilon
+    on_gpu = parameters[0].is_cuda  # then the count of steps stays there too, so a CUDA graph can hold the step
     if settings.optimizer == "adam":
-        return torch.optim.Adam(parameters, rate, eps=epsilon, fused=True)
-    return torch.optim.RMSprop(parameters, rate, alpha=0.95, eps=epsilon, centered=True, foreach=True)
+        return torch.optim.Adam(parameters, rate, eps=epsilon, fused=True, capturable=on_gpu)
+    return torch.optim.RMSprop(
+        parameters, rate, alpha=0.95, eps=epsilon, centered=True, foreach=True, capturable=on_gpu
+    )
 
 
 class Optimisers:

@@ -5,17 +5,37 @@ import torch
 from torch import Tensor
 
 from brickyard.algorithms.dqn import Batch, priorities
+from brickyard.core.blueprint import Blueprint
 from brickyard.core.errors import BadInput
 from brickyard.core.messages import Sample
+from brickyard.core.reports import Clock
+from brickyard.core.user_code import modules_in
 from learner.delivery import Delivery
+from learner.graph import GraphedUpdate, Update
+from learner.hardware import Hardware
 from learner.learner import Learner, Work
 
 
 class ReplayLearner(Learner):
-    _logged: tuple[str, ...] = ()
+    def __init__(self, blueprint: Blueprint, hardware: Hardware, incarnation: int, clock: Clock) -> None:
+        super().__init__(blueprint, hardware, incarnation, clock)
+        settings, on_gpu = blueprint.settings, hardware.device.type == "cuda"
+        self._logged: tuple[str, ...] = ()
+        self._uploads = torch.cuda.Stream() if on_gpu else None
+        # A graph would silently freeze whatever a user's code decides in Python.
+        graphed = (
+            on_gpu and settings.learner.cuda_graph and not modules_in([settings.algorithm.name, settings.network.torso])
+        )
+        self._update: Update = GraphedUpdate(self._descend, self._warnings.append) if graphed else self._descend
 
     def unpack(self, replies: list[Sample], random: np.random.Generator) -> Delivery:
-        return Delivery(replies, self._blueprint, self.hardware.device, random)
+        """On a GPU the upload overlaps the updates. Its memory is not freed until they have been waited for."""
+        if self._uploads is None:
+            return Delivery(replies, self._blueprint, self.hardware.device, random)
+        with torch.cuda.stream(self._uploads):
+            delivery = Delivery(replies, self._blueprint, self.hardware.device, random)
+        self._uploads.synchronize()
+        return delivery
 
     def _work_through(self, delivery: Delivery) -> Work:
         rows: list[Tensor] = []
@@ -25,7 +45,7 @@ class ReplayLearner(Learner):
             with self.stopwatch.timing("decoding"):
                 batch = delivery.decode(index)
             with self.stopwatch.timing("busy"):
-                rows.append(self._descend(batch))
+                rows.append(self._update(batch))
                 self._count_update()
         with self.stopwatch.timing("busy"):
             logs, errors = np.hsplit(torch.stack(rows).cpu().numpy(), [len(self._logged)])

@@ -23,3 +23,4 @@ class ActorControl:
 class LearnerControl:
     seconds: float
     shards: Shards
+    spare_cpus: int

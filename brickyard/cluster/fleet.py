@@ -135,8 +135,7 @@ class Fleet:
         )
         if worker.role == "learner":
             state = checkpoint.learner_state() if checkpoint else run.origin.first_state
-            blueprint, spare_cpus = self._placement.equip_learner(run.blueprint)
-            yield [handle.start.remote(blueprint, process.incarnation, state, spare_cpus)]
+            yield [handle.start.remote(self._placement.equip_learner(run.blueprint), process.incarnation, state)]
             return
         yield [handle.start.remote(run.blueprint, process.incarnation)]
         saved = checkpoint.replay_pages(worker.index, len(self.shards)) if checkpoint else iter(())

@@ -36,6 +36,7 @@ class Host:
         """`code_folder` is the user's, if the worker is on the driver's machine; elsewhere modules are shipped."""
         self._title = title
         self._logged_at = time.monotonic()
+        self._cpu_seconds: float | None = None
         if code_folder:
             os.chdir(code_folder)
         use_modules_in(Path.cwd())
@@ -45,6 +46,11 @@ class Host:
 
     def locate(self) -> Location:
         return Location(ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address(), os.getpid())
+
+    def _add_cpu_time(self, times: Times) -> None:
+        """Of all its threads, since its last report. Starting up does not count."""
+        before, self._cpu_seconds = self._cpu_seconds, time.process_time()
+        times["cpu"] = 0.0 if before is None else self._cpu_seconds - before
 
     def _every_few_seconds(self, times: Times, line: str) -> None:
         """Write the only live numbers of a worker that the dashboard shows, and tidy up."""
@@ -63,6 +69,7 @@ class Actor(Host):
 
     def run_for(self, control: "ActorControl") -> ActorReport:
         report = self.loop.run_for(control)
+        self._add_cpu_time(report.times)
         epsilons = f"epsilon {min(report.epsilons):.3g} to {max(report.epsilons):.3g}"
         weights = f"weights of update {report.version.update:,}" if report.version else "no weights yet"
         self._every_few_seconds(report.times, f"{self.loop.actor.steps:,} steps, {epsilons}, {weights}")
@@ -96,13 +103,14 @@ class ReplayServer(Host):
 
 
 class Learner(Host):
-    def start(self, blueprint: Blueprint, incarnation: int, state: bytes | None, spare_cpus: int) -> None:
+    def start(self, blueprint: Blueprint, incarnation: int, state: bytes | None) -> None:
         from brickyard.cluster.learner_loop import LearnerLoop
 
-        self.loop = LearnerLoop(blueprint, incarnation, state, spare_cpus)
+        self.loop = LearnerLoop(blueprint, incarnation, state)
 
     def run_for(self, control: "LearnerControl") -> tuple[LearnerReport, Version]:
         report = self.loop.run_for(control)
+        self._add_cpu_time(report.times)
         loss = f", loss {report.sums['loss'] / report.updates:.3g}" if report.updates else ""
         self._every_few_seconds(report.times, f"update {self.loop.learner.version.update:,} on {report.hardware}{loss}")
         return report, self.loop.published.version

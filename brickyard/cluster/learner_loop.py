@@ -22,8 +22,8 @@ WAIT_SECONDS = 0.1
 
 
 class LearnerLoop:
-    def __init__(self, blueprint: Blueprint, incarnation: int, state: bytes | None, spare_cpus: int) -> None:
-        torch.set_num_threads(cpu_threads(blueprint.settings, spare_cpus))
+    def __init__(self, blueprint: Blueprint, incarnation: int, state: bytes | None) -> None:
+        self._settings = blueprint.settings
         torch.backends.cudnn.benchmark = True
         self._random = blueprint.random(incarnation)
         self.learner = make_learner(blueprint, choose_hardware(blueprint.settings), incarnation, time.perf_counter)
@@ -40,6 +40,8 @@ class LearnerLoop:
 
     def run_for(self, control: LearnerControl) -> LearnerReport:
         self._shards = control.shards
+        if (threads := cpu_threads(self._settings, control.spare_cpus)) != torch.get_num_threads():
+            torch.set_num_threads(threads)
         learner, publish_seconds = self.learner, self._publish_seconds
         deadline = time.monotonic() + control.seconds
         while time.monotonic() < deadline:

@@ -19,7 +19,6 @@ HOSTS = {"learner": hosts.Learner, "replay": hosts.ReplayServer, "actor": hosts.
 class Placement:
     def __init__(self, cluster: Cluster, settings: Settings, replay_memory_bytes: int, code_folder: str) -> None:
         """Raises BadInput if the cluster lacks a GPU that was asked for."""
-        self._own_cpus = cluster.own_cpus
         self._code_folder = code_folder if cluster.own_cpus else None
         self._classes = {role: ray.remote(host) for role, host in HOSTS.items()}
         device = settings.learner.device
@@ -55,12 +54,12 @@ class Placement:
         )
         return options.remote(str(worker), self._code_folder)
 
-    def equip_learner(self, blueprint: Blueprint) -> tuple[Blueprint, int]:
-        """The learner's blueprint, which keeps it off a GPU that is another run's, and the CPUs that it may use."""
+    def equip_learner(self, blueprint: Blueprint) -> Blueprint:
+        """The learner's blueprint, which keeps it off a GPU that is another run's."""
         settings = blueprint.settings
         if not self.needs["learner"]["GPU"]:
             settings = replace(settings, learner=replace(settings.learner, device="cpu"))
-        return replace(blueprint, settings=settings), self._own_cpus - settings.actors.count if self._own_cpus else 1
+        return replace(blueprint, settings=settings)
 
     def lacking(self, role: str) -> list[str]:
         """The resources of which the whole cluster has too little free for one more of this role."""

@@ -16,6 +16,7 @@ from brickyard.cluster.desk import Clerk
 from brickyard.cluster.fleet import Fleet
 from brickyard.cluster.gauges import Gauges
 from brickyard.cluster.placement import Placement
+from brickyard.cluster.spare_cpus import SpareCpus, smoothed
 from brickyard.cluster.worker import Worker
 from brickyard.core.errors import RunFailed
 from brickyard.training.ending import Ending
@@ -36,6 +37,7 @@ class Supervisor:
         run.about |= {"address": cluster.address, "dashboard_url": cluster.dashboard_url, "cluster_name": name}
         self._fleet = Fleet(run, placement, name, self._hear)
         self._clerk = None if cluster.own_cpus else Clerk(name)
+        self._spare = SpareCpus(cluster.own_cpus or 1)  # on a cluster the idle CPUs are not the run's to take
         self._gauges = Gauges(name)
         self._chores = Chores(run, self._fleet)
         self._polled_at = 0.0
@@ -70,7 +72,13 @@ class Supervisor:
 
     def _call_learner(self, seconds: float) -> None:
         while (process := self._fleet.learner.ready) and len(process.calls) < QUEUED_CALLS:
-            process.calls.append(process.handle.run_for.remote(LearnerControl(seconds, self._fleet.ready_shards())))
+            actors_load = sum(actor.load for worker in self._fleet.actors if (actor := worker.ready))
+            if self._run.blueprint.on_policy:  # the actors rest while the learner works
+                spare = self._spare.count(process.load + actors_load, 0)
+            else:
+                spare = self._spare.count(process.load, actors_load)
+            control = LearnerControl(seconds, self._fleet.ready_shards(), spare)
+            process.calls.append(process.handle.run_for.remote(control))
 
     def _poll_shards(self) -> None:
         if time.monotonic() - self._polled_at >= self._call_seconds:
@@ -106,6 +114,7 @@ class Supervisor:
         if worker.role == "actor":
             self._run.hear_actor(worker.index, answer)
             process.steps += answer.steps
+            process.load = smoothed(process.load, answer.times["cpu"], answer.times["total"])
             process.details = {
                 "epsilons": answer.epsilons,
                 "weights_version": answer.version,
@@ -118,6 +127,7 @@ class Supervisor:
             process.details = {"size": answer.size}
         else:
             self._run.hear_learner(answer[0])
+            process.load = smoothed(process.load, answer[0].times["cpu"], answer[0].times["total"])
             process.details = {"weights_version": answer[1]}
 
     def _relay(self, status: Status) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from brickyard.core.messages import Version
 
 Clock = Callable[[], float]
-Activity = Literal["busy", "paused", "decoding", "total"]
+Activity = Literal["busy", "paused", "decoding", "total", "cpu"]
 Times = dict[Activity, float]
 
 
@@ -76,3 +76,4 @@ class LearnerReport:
     samples: int
     sums: dict[str, float]  # over the updates: the loss, and whatever else the algorithm logs
     hardware: str
+    warnings: list[str]

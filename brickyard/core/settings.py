@@ -115,7 +115,10 @@ class ReplaySettings(Section):
 class LearnerSettings(Section):
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "`auto` takes a GPU where there is one.")
     precision: Literal["auto", "fp32"] = setting("auto", "`auto` runs a CNN torso in bf16 on hardware that has it.")
-    threads: int | None = setting(None, "CPU threads. Unset: what the actors leave; 1 on a cluster.", ge=1, le=256)
+    cuda_graph: bool = setting(True, "On a GPU, run each Q-learning update as one CUDA graph.")
+    threads: int | None = setting(
+        None, "CPU threads. Unset: those that the actors leave idle, up to 8; 1 on a cluster.", ge=1, le=256
+    )
     batch_size: int = setting(64, "Samples in one update; in a round, in one forward pass.", ge=1, le=65_536)
     batches_per_request: int = setting(8, "Batches fetched from the replay at a time.", ge=1, le=1024)
     optimizer: Literal["adam", "rmsprop"] = setting("adam", "RMSprop is centred, with decay 0.95.")

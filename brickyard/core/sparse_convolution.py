@@ -1,10 +1,11 @@
-"""The first convolution (8x8, stride 4) computed only where the picture differs from the reference.
+"""The first convolution (8x8, stride 4) computed only where the picture differs from a still one.
 
-Cut into 4x4 blocks, a picture feeds each block to the four outputs whose windows cover it. A block equal to the
-reference's is all zeros after the subtraction and adds nothing, and in many games that is nine blocks in ten.
+A convolution is linear: its output is that of the still picture plus that of the difference. Cut into 4x4 blocks, the
+difference feeds each block to the four outputs whose windows cover it, and in many games nine blocks in ten are zero.
 """
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,8 +15,10 @@ BLOCK = 4
 DENSE_ABOVE = 0.3  # the share of changed blocks at which an ordinary convolution is as fast
 
 
-def sparse_convolution(layer: nn.Conv2d, observations: Tensor, reference: Tensor, scale: float) -> Tensor | None:
-    """`relu(layer((observations - reference) * scale))`, or None if too much has changed for this to pay.
+def sparse_convolution(
+    layer: nn.Conv2d, observations: Tensor, reference: Tensor, scale: float, centred: bool
+) -> Tensor | None:
+    """`relu(layer((observations - centred * reference) * scale))`, or None if too much has changed for this to pay.
 
     `observations` are bytes [B, C, H, W] on the CPU, `reference` is floats [1, C, H, W], and 4 divides H and W.
     """
@@ -37,10 +40,30 @@ def sparse_convolution(layer: nn.Conv2d, observations: Tensor, reference: Tensor
     outputs_each = (rows - 1) * (columns - 1)
     targets = torch.from_numpy((places[row, column] + outputs_each * sample[:, None]).ravel())
     assert layer.bias is not None
-    outputs = layer.bias.expand(count * outputs_each, features).index_add(
-        0, targets, shares * torch.from_numpy(inside[row, column].reshape(-1, 1))
-    )
-    return outputs.relu_().view(count, rows - 1, columns - 1, features).permute(0, 3, 1, 2)
+    if centred:
+        background = layer.bias.expand(outputs_each, features)
+    else:
+        background = layer(reference * scale).permute(0, 2, 3, 1).reshape(outputs_each, features)
+    outputs = _Spread.apply(background, shares * torch.from_numpy(inside[row, column].reshape(-1, 1)), targets, count)
+    return outputs.view(count, rows - 1, columns - 1, features).permute(0, 3, 1, 2)
+
+
+class _Spread(torch.autograd.Function):
+    """`relu` of `count` backgrounds [P, F] with `shares` added to the rows `targets`. Autograd would copy it thrice."""
+
+    @staticmethod
+    def forward(context: Any, background: Tensor, shares: Tensor, targets: Tensor, count: int) -> Tensor:
+        outputs = background.contiguous().repeat(count, 1).index_add_(0, targets, shares).relu_()
+        context.save_for_backward(outputs, targets)
+        context.count = count
+        return outputs
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        outputs, targets = context.saved_tensors
+        gradient = torch.ops.aten.threshold_backward(gradients[0], outputs, 0)
+        background = gradient.reshape(context.count, -1).sum(0).view(-1, outputs.shape[1])
+        return background, gradient.index_select(0, targets), None, None
 
 
 def _blocks(pixels: Tensor) -> np.ndarray:

@@ -32,7 +32,11 @@ class Pixels(nn.Module):
 
     def centre_on(self, frame: np.ndarray) -> None:
         """From now on subtract this frame from every frame."""
-        self.reference.copy_(self._planes(torch.tensor(frame)[None]))
+        self.reference.copy_(self.repeated(frame))
+
+    def repeated(self, frame: np.ndarray) -> Tensor:
+        """An observation in which nothing moves, as floats [1, channels, height, width]."""
+        return self._planes(torch.tensor(frame)[None]).float().expand_as(self.reference).contiguous()
 
     def forward(self, observations: Tensor) -> Tensor:
         return self._planes(observations).float().sub_(self.reference).mul_(self.scale)
@@ -46,10 +50,12 @@ class Pixels(nn.Module):
 class Convolutions(nn.Module):
     """The three convolutions of Mnih et al. (2015), at any width, flattened to [B, features]."""
 
-    def __init__(self, pixels: Pixels, widths: tuple[int, int, int], sparse: bool) -> None:
+    def __init__(self, pixels: Pixels, widths: tuple[int, int, int], sparse: bool, still: Tensor | None = None) -> None:
+        """If `sparse`, the first skips what equals the `still` picture, or else the one that `pixels` subtracts."""
         super().__init__()
         self.pixels = pixels
         self.sparse = sparse
+        self.still = still  # only a shortcut, so it is no part of the weights
         self.first = nn.Conv2d(pixels.channels, widths[0], 8, stride=4)
         self.rest = nn.Sequential(
             nn.Conv2d(widths[0], widths[1], 4, stride=2),
@@ -67,7 +73,8 @@ class Convolutions(nn.Module):
             and observations.is_cpu
             and not (torch.is_autocast_enabled("cpu") or torch.compiler.is_exporting())
         ):
-            outputs = sparse_convolution(self.first, observations, self.pixels.reference, self.pixels.scale)
+            still = self.pixels.reference if self.still is None else self.still
+            outputs = sparse_convolution(self.first, observations, still, self.pixels.scale, centred=self.still is None)
         if outputs is None:
             outputs = self.first(self.pixels(observations)).relu_()
         # Flattening in memory order saves a copy.
@@ -96,7 +103,9 @@ def make_torso(settings: NetworkSettings, spaces: Spaces, reference: np.ndarray 
         layers = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), ACTIVATIONS[activation]())]
         return nn.Sequential(Floats(flat=True), *layers), widths[-1]
     if settings.torso == "nature-cnn":
-        cnn = Convolutions(Pixels(spaces, divisor=255), (32, 64, 64), sparse=False)
+        pixels = Pixels(spaces, divisor=255)
+        still = pixels.repeated(reference) if reference is not None and spaces.stack > 1 else None
+        cnn = Convolutions(pixels, (32, 64, 64), still is not None, still)
         return nn.Sequential(cnn, nn.Linear(cnn.features, 512), nn.ReLU(inplace=True)), 512
     # With the still scenery subtracted, the few moving pixels are most of the input.
     cnn = Convolutions(Pixels(spaces, divisor=32), (16, 32, 32), sparse=spaces.stack > 1)

@@ -126,8 +126,10 @@ class Run:
 
     def hear_learner(self, report: LearnerReport) -> None:
         self._tally.add_learner(report)
-        if report.hardware != self.about["hardware"]:
-            self.about["hardware"] = report.hardware
+        for warning in report.warnings:
+            self.journal.warn_once(warning)
+        before, self.about["hardware"] = self.about["hardware"], report.hardware
+        if before is None or before.split()[0] != report.hardware.split()[0]:  # a CPU's threads come and go
             self.event("learner", f"the learner runs on {report.hardware}")
 
     def obey(self, request: Request) -> None:

@@ -50,7 +50,8 @@ def test_in_bf16_close_values_stay_apart():
 
 
 @pytest.mark.parametrize("changes", [0, 1, 100])
-def test_the_sparse_convolution_equals_the_dense_one_with_its_gradients(changes):
+@pytest.mark.parametrize("centred", [True, False])
+def test_the_sparse_convolution_equals_the_dense_one_with_its_gradients(changes, centred):
     torch.manual_seed(changes)
     layer = torch.nn.Conv2d(4, 16, 8, stride=4).to(memory_format=torch.channels_last)
     reference = torch.randint(256, (1, 4, 84, 60), dtype=torch.uint8)
@@ -58,8 +59,8 @@ def test_the_sparse_convolution_equals_the_dense_one_with_its_gradients(changes)
     observations.view(-1)[torch.randint(observations.numel(), (changes,))] ^= 0x55
     if changes:
         observations[1, :, ::83, ::59] ^= 0xFF  # the corners, whose blocks feed one output and not four
-    sparse = sparse_convolution(layer, observations, reference.float(), 0.5)
-    dense = functional.relu(layer((observations.float() - reference) * 0.5))
+    sparse = sparse_convolution(layer, observations, reference.float(), 1 / 64, centred)
+    dense = functional.relu(layer((observations.float() - centred * reference) / 64))
     torch.testing.assert_close(sparse, dense, atol=1e-4, rtol=1e-4)
     direction = torch.randn_like(dense)
     gradients = [torch.autograd.grad(outputs, list(layer.parameters()), direction) for outputs in (sparse, dense)]
@@ -68,4 +69,4 @@ def test_the_sparse_convolution_equals_the_dense_one_with_its_gradients(changes)
 
 def test_the_sparse_convolution_declines_a_busy_picture():
     noise = torch.randint(256, (1, 4, 84, 84), dtype=torch.uint8)
-    assert sparse_convolution(torch.nn.Conv2d(4, 16, 8, 4), noise, torch.zeros(1, 4, 84, 84), 1) is None
+    assert sparse_convolution(torch.nn.Conv2d(4, 16, 8, 4), noise, torch.zeros(1, 4, 84, 84), 1, True) is None

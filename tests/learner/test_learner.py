@@ -129,3 +129,22 @@ def test_state_moves_from_cuda_to_the_cpu_and_back(played, optimizer):
         state, learner = learner.state(), build(played, device, optimizer=optimizer)
         learner.restore(state)
         torch.testing.assert_close(safetensors.torch.load(learner.state()), safetensors.torch.load(state))
+
+
+@cuda
+@pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
+@pytest.mark.parametrize("capture_fails", [False, True])
+def test_the_cuda_graph_learns_as_the_eager_update_does_through_target_copies(played, optimizer, capture_fails):
+    algorithm = replace(played[0].settings.algorithm, target_period_updates=3, averaged_targets=2, double_q=True)
+    played = replace(played[0], settings=replace(played[0].settings, algorithm=algorithm)), played[1]
+    eager, graphed = (
+        build(played, torch.device("cuda"), optimizer=optimizer, cuda_graph=on, max_grad_norm=1, optimizer_epsilon=0.01)
+        for on in (False, True)
+    )
+    if capture_fails:
+        graphed.algorithm.online.register_forward_hook(lambda *_: torch.cuda.current_stream().synchronize())
+    for _ in range(6):
+        [expected], [found] = learn(eager, played), learn(graphed, played)
+        np.testing.assert_allclose(found.priorities ** (1 / 0.3), expected.priorities ** (1 / 0.3), atol=1e-3)
+    torch.testing.assert_close(*(safetensors.torch.load(x.state()) for x in (eager, graphed)), atol=1e-3, rtol=1e-2)
+    assert len(graphed.report().warnings) == capture_fails

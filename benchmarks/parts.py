@@ -1,0 +1,131 @@
+"""Each part alone on one core, against its limit: the bare emulator, or this CPU's matrix multiplication."""
+
+import time
+from dataclasses import replace
+
+import ale_py
+import numpy as np
+import torch
+import typer
+from ale_py import roms
+from torch.utils.flop_counter import FlopCounterMode
+
+from actors.actor import make_actor
+from actors.atari import FRAMES_PER_STEP
+from actors.environments import make_environments
+from actors.exploration import rungs
+from benchmarks.learner_alone import our_rate, plain_dqn
+from benchmarks.recording import BREAKOUT, draw, filled_server, recorded
+from benchmarks.timing import rate
+from brickyard.core.messages import PriorityUpdate, unpack_chunks
+from brickyard.core.networks import QNetwork
+from brickyard.core.settings import LearnerSettings, ReplaySettings, Settings
+from brickyard.training.planning import make_plan
+from learner.delivery import Delivery
+
+RANDOM = np.random.default_rng(0)
+
+
+def show(part: str, value: float, unit: str, limit: float | None = None) -> None:
+    print(f"{part:<46}{value:>11,.0f} {unit:<11}{f'{value / limit:.0%} of its limit' if limit else ''}", flush=True)
+
+
+def emulator_rate(seconds: float) -> float:
+    """Steps of 4 frames, with no picture read."""
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    game = ale_py.ALEInterface()
+    game.setInt("frame_skip", FRAMES_PER_STEP)
+    game.loadROM(roms.get_rom_path("breakout"))
+    actions = game.getMinimalActionSet()
+
+    def play() -> int:
+        for choice in RANDOM.integers(len(actions), size=100):
+            game.act(actions[choice])
+            if game.game_over():
+                game.reset_game()
+        return 100
+
+    return rate(play, seconds)
+
+
+def acting(seconds: float) -> None:
+    blueprint = make_plan("breakout", {}).blueprint
+    settings, count = blueprint.settings, blueprint.settings.actors.envs
+    envs, actor = make_environments(settings.env, count, settings.atari), make_actor(blueprint, 1, time.perf_counter)
+    envs.reset(0)
+    ladder = rungs(settings, 0, 1, 0, 0)
+
+    def act() -> int:
+        actor.step(ladder)
+        actor.take_message()
+        return count
+
+    show("bare emulator", limit := emulator_rate(seconds), "steps/s")
+    preprocessed = rate(lambda: len(envs.step(RANDOM.integers(4, size=count)).scores), seconds)
+    show("emulator with preprocessing", preprocessed, "steps/s", limit)
+    show("actor, small CNN", rate(act, seconds), "steps/s", limit)
+
+
+def replaying(capacity: int, seconds: float) -> None:
+    replay = ReplaySettings(capacity=capacity, warmup_steps=0, samples_per_step=1e6)
+    blueprint, message = recorded(
+        Settings(replay=replay, learner=LearnerSettings(batch_size=512, batches_per_request=4))
+    )
+    server, steps = filled_server(blueprint, message, capacity), sum(len(c.steps) for c in unpack_chunks(message))
+    last = draw(server)
+
+    def sample() -> int:
+        nonlocal last
+        last = draw(server, [PriorityUpdate(last.shard, last.keys, RANDOM.uniform(0.1, 1, len(last.keys)))])
+        return len(last.keys)
+
+    def insert() -> int:
+        server.insert(message, None)
+        return steps
+
+    show(f"replay of {capacity:,}: sample and reprioritise", rate(sample, seconds), "samples/s")
+    show(f"replay of {capacity:,}: insert and evict", rate(insert, seconds / 2), "steps/s")
+    show(f"replay of {capacity:,}: memory", server.report().bytes / server.report().size, "B/step")
+
+
+def decoding(seconds: float) -> None:
+    blueprint, message = recorded(plain_dqn("small-cnn", 64))
+    sample = draw(filled_server(blueprint, message, 1))
+
+    def decode() -> int:
+        delivery = Delivery([sample], blueprint, torch.device("cpu"), RANDOM)
+        return sum(len(delivery.decode(batch).actions) for batch in range(len(delivery)))
+
+    show("decode", rate(decode, seconds), "samples/s")
+
+
+def dense_flops(settings: Settings) -> float:
+    """For one sample: two forward passes and one backward, with nothing skipped."""
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        network, observations = QNetwork(settings.network, BREAKOUT), torch.zeros(1, 4, 84, 84, dtype=torch.uint8)
+        (network(observations) - network(observations).detach()).sum().backward()
+    return counter.get_total_flops()
+
+
+def learning(seconds: float) -> None:
+    square = torch.randn(1024, 1024)
+    flops = rate(lambda: 2 * len(square @ square) ** 3, seconds / 2)
+    show("matrix multiplication, fp32", flops / 1e9, "GFLOPS")
+    for torso, batch_size in (("small-cnn", 64), ("nature-cnn", 32), ("nature-cnn", 256)):
+        settings = plain_dqn(torso, batch_size, 512 // batch_size)
+        settings = replace(settings, learner=replace(settings.learner, device="cpu"))
+        speed = our_rate(settings, seconds)
+        show(f"decode and update, {torso}, batch {batch_size}", speed, "samples/s", flops / dense_flops(settings))
+
+
+def main(seconds: float = 4) -> None:
+    torch.set_num_threads(1)
+    acting(seconds)
+    for capacity in (300_000, 1_000_000, 3_000_000):
+        replaying(capacity, seconds / 2)
+    decoding(seconds / 2)
+    learning(seconds)
+
+
+if __name__ == "__main__":
+    typer.run(main)

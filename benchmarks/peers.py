@@ -1,0 +1,167 @@
+"""Brickyard through Ray, Stable-Baselines3 and RLlib on the same work, in turns, each with the whole machine.
+
+The work is DQN on Breakout: the Nature CNN, one-step targets, a uniform replay, Adam, 8 samples for each step. Each
+system is timed after its warm-up, in a process of its own. The peers come with the `peers` extra.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+from typing import Annotated, Any
+
+import typer
+
+from benchmarks.harness import Driver, assignments
+from brickyard.training.allocation import usable_cpus
+
+GAME, ENVS, SAMPLES_PER_STEP, WARMUP_STEPS, CAPACITY, EPSILON = "BreakoutNoFrameskip-v4", 8, 8, 1000, 20_000, 0.1
+SETTLE_SECONDS = 4
+Point = tuple[float, int, int]  # seconds, steps, samples
+
+
+def brickyard(batch_size: int, seconds: float) -> list[Point]:
+    settings = {
+        "learner.batch_size": batch_size,
+        "learner.batches_per_request": max(1, 512 // batch_size),
+        "learner.optimizer": "adam",
+        "learner.learning_rate": 1e-4,
+        "learner.optimizer_epsilon": 1e-8,
+        "learner.device": "cpu",
+        "algorithm.loss": "huber",
+        "actors.envs": ENVS,
+        "replay.samples_per_step": SAMPLES_PER_STEP,
+        "replay.warmup_steps": WARMUP_STEPS,
+        "replay.capacity": CAPACITY,
+        "exploration.epsilon_base": EPSILON,
+        "exploration.epsilon_decay_steps": 0,
+    }
+    points: list[Point] = []
+    with tempfile.TemporaryDirectory() as out, Driver.train(Path(out, "run"), "dqn", *assignments(settings)) as driver:
+        status = driver.until(lambda status: status.get("updates"))
+        while not _long_enough(points, seconds):
+            status = driver.until(lambda now, last=status: now["samples"] > last["samples"])  # type: ignore[misc]
+            points.append((status["seconds"], status["steps"], status["samples"]))
+        driver.process.terminate()
+        driver.finish()
+    return points
+
+
+def stable_baselines3(batch_size: int, seconds: float) -> list[Point]:
+    import ale_py
+    import gymnasium
+    import torch
+    from stable_baselines3 import DQN
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    gymnasium.register_envs(ale_py)
+    torch.set_num_threads(usable_cpus())
+    turns = max(1, batch_size // (SAMPLES_PER_STEP * ENVS))
+    model = DQN(
+        "CnnPolicy",
+        VecFrameStack(make_atari_env(GAME, ENVS), 4),
+        buffer_size=CAPACITY,
+        learning_starts=WARMUP_STEPS,
+        batch_size=batch_size,
+        train_freq=turns,
+        gradient_steps=turns * ENVS * SAMPLES_PER_STEP // batch_size,
+        exploration_initial_eps=EPSILON,
+        exploration_final_eps=EPSILON,
+        policy_kwargs={"optimizer_kwargs": {"fused": True}},
+        device="cpu",
+    )
+    points: list[Point] = []
+
+    def goes_on(*_: Any) -> bool:
+        if (samples := model._n_updates * batch_size) > (points[-1][2] if points else 0):
+            points.append((time.monotonic(), model.num_timesteps, samples))
+        return not _long_enough(points, seconds)
+
+    model.learn(10**9, goes_on)
+    return points
+
+
+def rllib(batch_size: int, seconds: float) -> list[Point]:
+    import gymnasium
+    import torch
+    from ray import tune
+    from ray.rllib.algorithms.dqn import DQNConfig
+    from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+    from ray.rllib.env.wrappers.atari_wrappers import wrap_atari_for_new_api_stack
+
+    from brickyard.cluster.connection import own_ray
+
+    convolutions = [[32, 8, 4, "valid"], [64, 4, 2, "valid"], [64, 3, 1, "valid"]]
+    config: Any = (
+        DQNConfig()
+        .environment("game", clip_rewards=True)
+        .reporting(min_time_s_per_iteration=2, min_sample_timesteps_per_iteration=0)
+    )
+    config.env_runners(num_env_runners=0, num_envs_per_env_runner=ENVS, rollout_fragment_length=4)
+    config.rl_module(model_config=DefaultModelConfig(conv_filters=convolutions, head_fcnet_hiddens=[512]))  # type: ignore[arg-type]
+    config.training(
+        train_batch_size_per_learner=batch_size,
+        training_intensity=SAMPLES_PER_STEP,
+        num_steps_sampled_before_learning_starts=WARMUP_STEPS,
+        replay_buffer_config={"type": "EpisodeReplayBuffer", "capacity": CAPACITY},
+        target_network_update_freq=10_000,
+        epsilon=EPSILON,
+        double_q=False,
+        dueling=False,
+        lr=1e-4,
+    )
+    points: list[Point] = []
+    with own_ray(usable_cpus(), 0, dashboard=False):
+        tune.register_env(
+            "game", lambda _: wrap_atari_for_new_api_stack(gymnasium.make(f"ale_py:{GAME}"), dim=84, framestack=4)
+        )
+        algorithm = config.build_algo()
+        torch.set_num_threads(usable_cpus())
+        while not _long_enough(points, seconds):
+            result = algorithm.train()
+            if (
+                samples := result.get("learners", {})
+                .get("__all_modules__", {})
+                .get("num_module_steps_trained_lifetime")
+            ):
+                points.append((time.monotonic(), int(result["num_env_steps_sampled_lifetime"]), int(samples)))
+    return points
+
+
+SYSTEMS = {"Brickyard": brickyard, "Stable-Baselines3": stable_baselines3, "RLlib": rllib}
+
+
+def _long_enough(points: list[Point], seconds: float) -> bool:
+    return bool(points) and points[-1][0] - points[0][0] >= SETTLE_SECONDS + seconds
+
+
+def _steps_per_second(points: list[Point]) -> tuple[float, float]:
+    """The rate at which steps are both played and learnt from, and the samples per step that were seen."""
+    first, last = next(point for point in points if point[0] >= points[0][0] + SETTLE_SECONDS), points[-1]
+    seconds, steps, samples = (after - before for before, after in zip(first, last, strict=True))
+    return min(steps, samples / SAMPLES_PER_STEP) / seconds, samples / steps
+
+
+def main(
+    seconds: float = 30, rounds: int = 2, only: Annotated[tuple[str, int] | None, typer.Option(hidden=True)] = None
+) -> None:
+    if only:
+        print(json.dumps(_steps_per_second(SYSTEMS[only[0]](only[1], seconds))))
+        return
+    for batch_size in (32, 256):
+        rates: dict[str, list[float]] = {name: [] for name in SYSTEMS}
+        for name in list(SYSTEMS) * rounds:
+            command = [sys.executable, "-m", __spec__.name, f"--seconds={seconds}", "--only", name, str(batch_size)]
+            speed, ratio = json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+            rates[name].append(speed)
+            print(f"batch {batch_size}, {name}: {speed:.1f} steps/s at {ratio:.1f} samples per step", flush=True)
+        ours, *theirs = map(median, rates.values())
+        print(f"batch {batch_size}: {ours / max(theirs):.2f} times the faster peer", flush=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,43 @@
+"""How many CPUs are left to the learner, where the whole run shares one machine."""
+
+import math
+import os
+import time
+
+import psutil
+
+MEMORY_SECONDS = 3.0
+HYSTERESIS_CPUS = 0.6
+
+
+def smoothed(before: float, cpu_seconds: float, seconds: float) -> float:
+    """A recent use of CPUs. CPU time, unlike busy time, does not grow when others crowd a process."""
+    kept = math.exp(-seconds / MEMORY_SECONDS)
+    return kept * before + (1 - kept) * cpu_seconds / seconds
+
+
+def whole_cpus(before: int, free: float) -> int:
+    """A CPU that is mostly free counts. One that is mostly taken would stall the learner's other threads."""
+    return before if abs(free - before) < HYSTERESIS_CPUS else max(1, round(free))
+
+
+class SpareCpus:
+    def __init__(self, allotted: int) -> None:
+        self._allotted = allotted
+        self._count = 1
+        self._idle = 0.0
+        self._read_at, self._idle_seconds = time.monotonic(), _idle_seconds()
+
+    def count(self, own_load: float, actors_load: float) -> int:
+        """What the actors leave of the run's allotment, unless other programs leave less of the machine."""
+        if (seconds := time.monotonic() - self._read_at) >= 0.25:
+            before, self._read_at, self._idle_seconds = self._idle_seconds, time.monotonic(), _idle_seconds()
+            self._idle = smoothed(self._idle, self._idle_seconds - before, seconds)
+            self._count = whole_cpus(self._count, min(self._allotted - actors_load, self._idle + own_load))
+        return self._count
+
+
+def _idle_seconds() -> float:
+    """Of the CPUs that this process may run on."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    return sum(times.idle for cpu, times in enumerate(psutil.cpu_times(percpu=True)) if not allowed or cpu in allowed)
