@@ -35,7 +35,7 @@ def emulator_rate(seconds: float) -> float:
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     game = ale_py.ALEInterface()
     game.setInt("frame_skip", FRAMES_PER_STEP)
-    game.loadROM(roms.get_rom_path("breakout"))
+    game.loadROM(str(roms.get_rom_path("breakout")))
     actions = game.getMinimalActionSet()
 
     def play() -> int:

@@ -70,3 +70,15 @@ def test_the_sparse_convolution_equals_the_dense_one_with_its_gradients(changes,
 def test_the_sparse_convolution_declines_a_busy_picture():
     noise = torch.randint(256, (1, 4, 84, 84), dtype=torch.uint8)
     assert sparse_convolution(torch.nn.Conv2d(4, 16, 8, 4), noise, torch.zeros(1, 4, 84, 84), 1, True) is None
+
+
+def test_the_nature_cnn_gives_the_same_values_with_a_still_picture_and_without():
+    random, settings = np.random.default_rng(0), NetworkSettings("nature-cnn", head_scale=10)
+    still = random.integers(256, size=(84, 84), dtype=np.uint8)
+    sparse, dense = QNetwork(settings, ATARI, still), QNetwork(settings, ATARI)
+    dense.load_state_dict(sparse.state_dict())
+    observations = np.tile(still, (3, 4, 1, 1))
+    observations[1:, 2, 30:50, 20:30] = 255
+    values = sparse.outputs(observations)
+    np.testing.assert_allclose(values, dense.outputs(observations), atol=1e-5)
+    assert np.abs(values[0] - values[1]).max() > 1e-3

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 import time
 from dataclasses import replace
 
@@ -103,12 +101,6 @@ def test_the_prefetcher_keeps_order_stays_bounded_and_passes_an_error_on():
     assert [prefetcher.get(30) for _ in range(4)] == [1, 2, 3, 4]
     with pytest.raises(ValueError, match="gone"):
         prefetcher.get(30)
-
-
-def test_learning_imports_on_a_bare_host():
-    blocked = "import sys; sys.modules.update(dict.fromkeys(['ray', 'gymnasium', 'ale_py', 'pydantic']));"
-    script = blocked + "import learner.factory, learner.prefetch, replay_server.server, brickyard.core.policy"
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 @cuda

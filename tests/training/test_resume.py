@@ -2,17 +2,12 @@ import csv
 import errno
 import json
 import shutil
-from pathlib import Path
 
-import numpy as np
 import pytest
 
-import brickyard
 from brickyard.training import checkpoints
 from brickyard.training.folder import RunFolder
 from brickyard.training.logs import read_lines
-
-STORED = Path(__file__).parents[1] / "stored"
 
 
 def last_line(folder):
@@ -136,22 +131,3 @@ def test_a_run_outlives_a_disk_that_refuses_its_status(train, monkeypatch):
     monkeypatch.setattr(RunFolder, "write_status", refuse)
     assert last_line(train("--steps", 400))["steps"] == 400
     assert train.result.out.count("No space left") == 1
-
-
-@pytest.mark.parametrize("name", ["format-1-run", "format-1-cnn.safetensors"])
-def test_a_stored_policy_gives_the_values_that_it_gave(name):
-    policy = brickyard.load_policy(STORED / name)
-    shape = policy.card.spaces.observation_shape
-    expected = json.loads((STORED / "q-values.json").read_text())[name]
-    assert policy.q_values((np.arange(np.prod(shape)) % 7).reshape(shape)) == pytest.approx(expected, abs=1e-4)
-
-
-def test_a_stored_run_resumes_whole(cli, tmp_path):
-    folder = shutil.copytree(STORED / "format-1-run", tmp_path / "run")
-    assert json.loads(cli("status", folder, "--json").out)["steps"] == 200
-    before = last_line(folder)
-    cli("train", folder / "config.toml", "--dry-run")
-    cli("resume", folder, "--steps", 300)
-    assert last_line(folder)["replay_size"] == 300
-    assert last_line(folder)["updates"] > before["updates"] > 0
-    assert read_lines(folder / "metrics.jsonl")[0]["steps"] <= 200

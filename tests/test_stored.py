@@ -1,0 +1,46 @@
+"""What earlier releases wrote. These samples are never regenerated."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import brickyard
+from brickyard.training.logs import read_lines
+
+STORED = Path(__file__).with_name("stored")
+
+
+@pytest.mark.parametrize(
+    ("name", "ask"),
+    [
+        ("format-1-run", lambda policy: policy.q_values(np.arange(4))),
+        (
+            "format-1-cnn.safetensors",
+            lambda policy: policy.q_values(np.resize(np.arange(7), policy.card.spaces.observation_shape)),
+        ),
+        ("format-2-averaged-run", lambda policy: policy.q_values((14, 3, 0))),
+        ("format-2-reinforce-run", lambda policy: policy.act([1, 0, 2, 3])),
+    ],
+)
+def test_a_stored_policy_gives_the_values_that_it_gave(name, ask):
+    expected = json.loads((STORED / "q-values.json").read_text())[name]
+    assert ask(brickyard.load_policy(STORED / name)) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "replay_size"),
+    [("format-1-run", 200, 300), ("format-2-averaged-run", 60, 160), ("format-2-reinforce-run", 60, 10)],
+)
+def test_a_stored_run_resumes_whole(cli, tmp_path, name, steps, replay_size):
+    folder = shutil.copytree(STORED / name, tmp_path / "run")
+    assert json.loads(cli("status", folder, "--json").out)["steps"] == steps
+    before = read_lines(folder / "metrics.jsonl")
+    cli("train", folder / "config.toml", "--dry-run")
+    cli("resume", folder, "--steps", steps + 100)
+    after = read_lines(folder / "metrics.jsonl")
+    assert after[: len(before)] == before
+    assert after[-1]["replay_size"] == replay_size
+    assert after[-1]["updates"] > before[-1]["updates"] > 0
