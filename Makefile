@@ -14,7 +14,12 @@ train: install
 	$(BIN)/python launch.py train $(ARGS)
 
 test: install
+ifdef ARGS
 	$(BIN)/python -m pytest $(ARGS)
+else
+	$(BIN)/python -m pytest -m "not ray" --numprocesses auto --maxprocesses 8
+	$(BIN)/python -m pytest -m ray --durations 5
+endif
 
 lint: install
 	$(BIN)/ruff check .

@@ -84,9 +84,8 @@ def main() -> None:
     hardware = choose_hardware(settings)
     plain, ours = plain_rate(options.batch_size, hardware.device, options.seconds), our_rate(settings, options.seconds)
     print(f"Nature CNN, batch {options.batch_size}, on {hardware}")
-    print(
-        f"plain eager update {plain:10,.0f} samples/s\nBrickyard's learner {ours:9,.0f} samples/s, {ours / plain:.2f} times"
-    )
+    print(f"plain eager update {plain:10,.0f} samples/s")
+    print(f"Brickyard's learner {ours:9,.0f} samples/s, {ours / plain:.2f} times")
 
 
 if __name__ == "__main__":

@@ -266,3 +266,25 @@ def test_rounds_of_the_users_own_algorithm_outlast_kills_and_scaling(launch, use
         end = driver.stop()
     assert end["restarts"] == 3
     assert end["samples"] == end["updates"] * 5 * 20  # every round had exactly its games, each of them whole
+
+
+def test_a_script_trains_its_own_network_and_a_sweep_resumes_it_on_the_cluster(cluster, users_folder):
+    (users_folder / "nets.py").write_text("import torch\n\ntorso = lambda shape: torch.nn.Linear(*shape, 8)\n")
+    settings = {"network.torso": "nets:torso", "actors.count": 1, "algorithm.episodes_per_update": 4}
+    options = {
+        "env": "CartPole-v1",
+        "episodes": 8,
+        "out": "sweep/seed=0",
+        "address": cluster.address,
+        "settings": settings,
+    }
+    (users_folder / "script.py").write_text(
+        f"import brickyard\nprint(brickyard.train('batch-pg', **{options}).status['updates'])"
+    )
+    updates = int(subprocess.check_output([sys.executable, "script.py"], text=True).splitlines()[-1])
+    assert updates >= 2  # the round that met the limit too
+
+    games = RunFolder(Path("sweep/seed=0")).status()["episodes"] + 8
+    sweep = ["sweep", "batch-pg", "--env", "CartPole-v1", "--episodes", games, "--seeds", 1, "--out", "sweep"]
+    assert "resuming" in brickyard(*sweep, "--address", cluster.address, *assignments(settings))
+    assert RunFolder(Path("sweep/seed=0")).status()["updates"] >= updates + 2
