@@ -135,19 +135,23 @@ def rllib(batch_size: int, seconds: float) -> list[Point]:
 SYSTEMS = {"Brickyard": brickyard, "Stable-Baselines3": stable_baselines3, "RLlib": rllib}
 
 
+def _settled(points: list[Point]) -> list[Point]:
+    return [point for point in points if point[0] >= points[0][0] + SETTLE_SECONDS]
+
+
 def _long_enough(points: list[Point], seconds: float) -> bool:
-    return bool(points) and points[-1][0] - points[0][0] >= SETTLE_SECONDS + seconds
+    return bool(settled := _settled(points)) and settled[-1][0] - settled[0][0] >= seconds
 
 
 def _steps_per_second(points: list[Point]) -> tuple[float, float]:
     """The rate at which steps are both played and learnt from, and the samples per step that were seen."""
-    first, last = next(point for point in points if point[0] >= points[0][0] + SETTLE_SECONDS), points[-1]
+    first, last = _settled(points)[0], points[-1]
     seconds, steps, samples = (after - before for before, after in zip(first, last, strict=True))
     return min(steps, samples / SAMPLES_PER_STEP) / seconds, samples / steps
 
 
 def main(
-    seconds: float = 30, rounds: int = 2, only: Annotated[tuple[str, int] | None, typer.Option(hidden=True)] = None
+    seconds: float = 20, rounds: int = 2, only: Annotated[tuple[str, int] | None, typer.Option(hidden=True)] = None
 ) -> None:
     if only:
         print(json.dumps(_steps_per_second(SYSTEMS[only[0]](only[1], seconds))))

@@ -95,7 +95,7 @@ def test_a_round_in_small_batches_gives_the_gradient_of_the_whole():
 
 def test_reinforce_nears_the_optimum_of_a_continuous_task(train, cli):
     folder = train("--env", "benchmarks.tasks:Aim-v0", "--steps", 8000, preset="reinforce", settings={"actors.envs": 1})
-    assert json.loads(cli("eval", folder, "--json").out)["mean"] > -1  # the best is 0, and random play gives -13
+    assert json.loads(cli("eval", folder, "--json").out)["mean"] > -1  # the best is 0, and random play gives -10
     policy = brickyard.load_policy(folder)
     assert policy.act([0, 0]) == pytest.approx([3, -1], abs=0.3)
     with pytest.raises(brickyard.BadInput, match="no Q-values"):
