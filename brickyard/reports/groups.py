@@ -12,6 +12,7 @@ from brickyard.training.config import LIMITS, SCORE_LIMITS
 
 POINTS = 300
 LABEL_KEYS = 3
+HEADLINE = ("env.id", "algorithm.name", "algorithm.double_q", "algorithm.averaged_targets", "network.torso")
 # Runs that differ only in these learn alike, and are seeds of one setting.
 INCIDENTAL = ("seed", *LIMITS, *SCORE_LIMITS, "checkpoint.", "cluster.", "metrics.", "evaluation.")
 PROTOCOL = (
@@ -83,10 +84,17 @@ def _values(run: Records, keys: list[str]) -> tuple[str, ...]:
 
 
 def _telling(keys: list[str], runs: list[Records]) -> list[str]:
-    """A few of the keys, enough to tell all these runs apart."""
+    """A few of the keys, the most telling first, enough to tell all these runs apart."""
     chosen: list[str] = []
-    while len({_values(run, chosen) for run in runs}) < len(runs):
-        chosen.append(max(keys, key=lambda key: len({_values(run, [*chosen, key]) for run in runs})))
+
+    def told_apart(*more: str) -> int:
+        return len({_values(run, [*chosen, *more]) for run in runs})
+
+    for key in HEADLINE:
+        if told_apart(key) > told_apart():
+            chosen.append(key)
+    while told_apart() < len(runs):
+        chosen.append(max(keys, key=told_apart))
     return chosen
 
 

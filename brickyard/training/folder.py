@@ -53,6 +53,8 @@ class RunFolder:
     def existing(cls, path: Path) -> "RunFolder":
         folder = cls(path)
         folder.record()
+        if folder.config.is_file() and not folder.config.stat().st_size:  # it would be read as all the defaults
+            raise BadInput(f"{folder.config} is empty")
         return folder
 
     @property

@@ -61,6 +61,12 @@ def test_seeds_are_grouped_and_groups_are_named_by_what_differs():
     assert protocol_warnings(runs) == []
 
 
+def test_groups_that_differ_in_much_are_named_by_what_matters_most():
+    edits = [("gamma = 0.99", "gamma = 0.9"), ("n_step = 5", "n_step = 1"), ("shards = 1", "shards = 2")]
+    runs = read_runs([copy("a"), copy("b", *edits, ("double_q = true", "double_q = false"))])
+    assert [g.label for g in grouped(runs)] == [f"algorithm.double_q = {on} (and 3 more)" for on in ("false", "true")]
+
+
 def test_one_seed_run_to_two_limits_makes_two_groups():
     runs = read_runs([copy("a"), copy("b", ("\nsteps = 200", "\nsteps = 900"))])
     assert [group.label for group in grouped(runs)] == ["steps = 200", "steps = 900"]
@@ -103,6 +109,7 @@ def test_the_score_curve_ends_at_the_runs_own_score_and_a_resume_is_marked(train
         ("run.json", b"", "run.json is damaged"),
         ("run.json", b"[1]", "run.json is damaged"),
         ("run.json", b'{"format": 9}', "format 9"),
+        ("config.toml", b"", "config.toml is empty"),
         ("config.toml", None, "cannot read"),
         ("config.toml", b"[env\n", "line 1"),
         ("metrics.jsonl", None, "it has no metrics.jsonl"),
