@@ -65,7 +65,7 @@ def test_the_environment_alone_moves_it_between_pixels_and_vectors(cli, preset):
     assert pixels["network"]["torso"].endswith("-cnn")
     assert "stop_at_score" not in pixels
     assert (vectors["network"]["torso"], vectors["stop_at_score"]) == ("mlp", -100)
-    assert vectors["learner"]["learning_rate"] > pixels["learner"]["learning_rate"]
+    assert vectors["learner"]["batch_size"] > pixels["learner"]["batch_size"]
     assert vectors["algorithm"]["name"] == pixels["algorithm"]["name"]
 
 
