@@ -42,8 +42,6 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 LiveRun = Annotated[
     str | None, typer.Argument(help="A run's folder, or its name with --address. Default: the one live run.")
 ]
-
-
 Preset = Annotated[str, typer.Argument(help="A preset's name or a TOML file.")]
 Env = Annotated[str | None, option("ID", "A Gymnasium id, or module:Id.")]
 Local = Annotated[bool, typer.Option("--local", help="One process, no Ray; a seed repeats exactly.")]
@@ -52,8 +50,8 @@ PolicyPath = Annotated[Path, typer.Argument(help="A run's folder or a policy fil
 Trust = Annotated[bool, typer.Option("--trust", help="Import the modules that a policy file names.")]
 
 
-def given(values: dict[str, str | None]) -> dict[str, Any]:
-    return dict(config.parse_assignment(f"{key}={value}") for key, value in values.items() if value is not None)
+def given(**options: str | None) -> dict[str, Any]:
+    return dict(config.parse_assignment(f"{key}={text}") for key, text in config.from_options(**options).items())
 
 
 @app.command()
@@ -75,9 +73,8 @@ def train(
 ) -> None:
     """Start a run. An explicit limit replaces all of the preset's."""
     changes = dict(map(config.parse_assignment, assignments or []))
-    changes |= given({"steps": steps, "episodes": episodes, "minutes": minutes, "seed": seed})
-    changes |= given({"env.id": env, "actors.count": actors, "learner.device": device})
-    changes |= {"start_from": start_from} if start_from else {}
+    changes |= given(env=env, actors=actors, steps=steps, episodes=episodes, minutes=minutes, seed=seed, device=device)
+    changes |= config.from_options(start_from=start_from)  # a path, even if it looks like a number
     config.load_settings(preset, changes)  # a slip is named before the slow imports
     folder = RunFolder(out or new_folder(preset))
     if not dry_run:
@@ -116,11 +113,11 @@ def sweep(
 ) -> None:
     """Train several seeds and values of a setting, and compare them in a report."""
     changes = dict(map(config.parse_assignment, assignments or []))
-    changes |= given({"steps": steps, "episodes": episodes, "minutes": minutes, "seed": seed})
-    changes |= given({"env.id": env, "actors.count": actors, "learner.device": device})
+    changes |= given(env=env, actors=actors, steps=steps, episodes=episodes, minutes=minutes, seed=seed, device=device)
     config.load_settings(preset, changes)
     from brickyard.cli.launcher import Venue
-    from brickyard.cli.sweep import Sweep, plan_trials, slots
+    from brickyard.cli.sweep import Sweep
+    from brickyard.cli.trials import plan_trials, slots
 
     venue = Venue.chosen(local, address)
     trials = plan_trials(preset, changes, vary or [], seeds, out, venue)
@@ -144,8 +141,7 @@ def resume(
 ) -> None:
     """Continue a run from its newest checkpoint."""
     folder = RunFolder.existing(run)
-    changes = given({"steps": steps, "episodes": episodes, "minutes": minutes})
-    changes |= given({"actors.count": actors, "learner.device": device})
+    changes = given(actors=actors, steps=steps, episodes=episodes, minutes=minutes, device=device)
     from brickyard.cli import launcher
 
     launcher.resume(folder, changes, address, local)
@@ -192,8 +188,8 @@ def evaluate(
     """Score a policy on whole games, with no Ray."""
     from brickyard.cli import scoring
 
-    changes = given({"evaluation.episodes": episodes, "evaluation.epsilon": epsilon})
-    changes |= given({"evaluation.max_steps": max_steps, "seed": seed})
+    protocol = given(episodes=episodes, epsilon=epsilon, max_steps=max_steps)
+    changes = {f"evaluation.{key}": value for key, value in protocol.items()} | given(seed=seed)
     with redirect_stdout(sys.stderr):  # the user's environment may print
         result = scoring.evaluate(policy, changes, trust, video, render)
     print(json.dumps(result) if as_json else wording.evaluation_page(result))

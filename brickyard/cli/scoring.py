@@ -35,11 +35,10 @@ def evaluate(path: Path, changes: dict[str, Any], trust: bool, video: Path | Non
     games: list[Game] = []
     with ExitStack() as stack:
         window = stack.enter_context(closing(Window(policy.card.env.id))) if render else None
-        film = (
-            stack.enter_context(closing(VIDEOS[video.suffix.lower()](stack.enter_context(replacing(video)))))
-            if video
-            else None
-        )
+        film = None
+        if video:
+            partial = stack.enter_context(replacing(video))
+            film = stack.enter_context(closing(VIDEOS[video.suffix.lower()](partial)))
 
         def watch(picture: np.ndarray, per_second: float, first_game: bool) -> bool:
             if film and first_game:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from brickyard.core.user_code import use_modules_in
-from brickyard.training.config import DEFAULT_PRESET
+from brickyard.training.config import DEFAULT_PRESET, from_options
 from brickyard.training.folder import RunFolder, new_folder
 from brickyard.training.logs import METRICS, read_lines
 
@@ -64,10 +64,8 @@ def train(
     from brickyard.cli.launcher import Venue, train
     from brickyard.training.planning import make_plan
 
-    options = {"steps": steps, "episodes": episodes, "minutes": minutes, "seed": seed}
-    changes = dict(settings or {})
-    for key, value in [*options.items(), ("env.id", env), ("actors.count", actors), ("learner.device", device)]:
-        changes |= {} if value is None else {key: value}
+    changes = dict(settings or {}) | from_options(env=env, actors=actors, seed=seed, device=device)
+    changes |= from_options(steps=steps, episodes=episodes, minutes=minutes)
     source = str(Path(preset)) if isinstance(preset, PathLike) else preset
     folder = RunFolder(Path(out) if out else new_folder(source))
     folder.check_unused()

@@ -18,6 +18,7 @@ DEFAULT_PRESET = "breakout"
 LIMITS = ("steps", "episodes", "minutes")
 SCORE_LIMITS = ("stop_at_score", "stop_when_solved")
 FREE_TABLES = ("env.kwargs", "algorithm.options")
+SHORTHANDS = {"env": "env.id", "actors": "actors.count", "device": "learner.device"}
 MAX_REQUEST_SAMPLES = 2**18
 Kind = Literal["pixels", "vectors"]
 
@@ -52,6 +53,11 @@ def parse_assignment(text: str) -> tuple[str, Any]:
         return key, tomllib.loads(f"value = {value}")["value"]
     except tomllib.TOMLDecodeError:
         return key, value
+
+
+def from_options(**options: Any) -> dict[str, Any]:
+    """The settings that a command's options stand for, without those that were not given."""
+    return {SHORTHANDS.get(name, name): value for name, value in options.items() if value is not None}
 
 
 def load_settings(source: str | Path, changes: Mapping[str, Any], kind: Kind | None = None) -> Settings:

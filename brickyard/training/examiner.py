@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import tempfile
 from collections import deque
@@ -79,8 +80,11 @@ class Examiner:
     def close(self) -> None:
         """Give up what is outstanding."""
         if sitting := self._sitting:
-            sitting.process.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(sitting.process.pid, signal.SIGKILL)  # with its ffmpeg
             sitting.process.wait()
+            for partial in sitting.candidate.file.parent.glob(".*.partial"):
+                partial.unlink()
             sitting.out.close()
             sitting.err.close()
             self._waiting.append(sitting.candidate)

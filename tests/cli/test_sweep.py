@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.harness import assignments
-from brickyard.cli.sweep import parse_values
+from brickyard.cli.trials import parse_values
 from brickyard.training.folder import RunFolder
 from tests.helpers import QUICK
 

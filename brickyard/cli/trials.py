@@ -1,0 +1,110 @@
+"""A sweep's runs: every combination of some values and seeds, each an ordinary run in one folder."""
+
+import itertools
+import re
+import subprocess
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from brickyard.cli.launcher import Venue, dry_run
+from brickyard.core.blueprint import Blueprint
+from brickyard.core.errors import BadInput
+from brickyard.core.settings import Settings
+from brickyard.training.allocation import usable_cpus, usable_memory_bytes
+from brickyard.training.config import LIMITS, SCORE_LIMITS, dotted, load_settings, parse_assignment
+from brickyard.training.folder import RunFolder
+from brickyard.training.planning import ACTOR_PROCESS_BYTES, REPLAY_SHARE_OF_MEMORY, make_plan
+
+MAX_RUNS = 1000
+MAY_CHANGE = (*LIMITS, *SCORE_LIMITS, "actors.count", "learner.device")  # when a sweep is started again, as in `resume`
+
+
+@dataclass
+class Trial:
+    folder: RunFolder
+    settings: Settings
+    replay_bytes: int  # an estimate
+    process: subprocess.Popen | None = None
+
+    @property
+    def name(self) -> str:
+        return self.folder.path.name
+
+    @property
+    def log(self) -> Path:
+        return self.folder.path.parent / "logs" / f"{self.name}.log"
+
+
+def parse_values(text: str) -> tuple[str, list[Any]]:
+    """`key=a,b,c`, where the values are TOML or else bare strings."""
+    key, _, listed = (part.strip() for part in text.partition("="))
+    if not key or not listed:
+        raise BadInput(f"--vary takes key=value,value,..., not {text!r}")
+    values = parse_assignment(f"{key}=[{listed}]")[1]
+    if not isinstance(values, list):
+        values = [parse_assignment(f"{key}={value}")[1] for value in listed.split(",") if value.strip()]
+    if not values or any(value in values[:place] for place, value in enumerate(values)):
+        raise BadInput(f"--vary {key} needs values that differ, not {listed!r}")
+    return key, values
+
+
+def plan_trials(
+    source: str, changes: dict[str, Any], varied: list[str], seeds: int, out: Path, venue: Venue
+) -> list[Trial]:
+    """Check every combination before any starts. Seeds are the outer loop, so a sweep cut short has all its values."""
+    axes = dict(map(parse_values, varied))
+    if "seed" in axes or len(axes) < len(varied):
+        raise BadInput("--vary takes each setting once, and not seed: --seed is the first, and --seeds how many")
+    combinations = list(itertools.islice(itertools.product(*axes.values()), MAX_RUNS + 1))
+    if not 1 <= seeds * len(combinations) <= MAX_RUNS:
+        raise BadInput(f"a sweep has from 1 to {MAX_RUNS:,} runs; change --seeds or --vary")
+    if out.is_file() or RunFolder(out).holds_a_run:
+        raise BadInput(f"{out} is a file or a single run; choose another --out")
+    resolved: dict[str, Blueprint] = {}
+    for values in combinations:
+        chosen = dict(zip(axes, values, strict=True))
+        dry_run(plan := make_plan(source, changes | chosen), venue)
+        name = "".join(f"{key.rpartition('.')[2]}={_slug(value)}_" for key, value in chosen.items())
+        resolved[f"{name}{len(resolved)}_" if name in resolved else name] = plan.blueprint
+    trials = []
+    for offset, (name, blueprint) in itertools.product(range(seeds), resolved.items()):
+        settings = replace(blueprint.settings, seed=blueprint.settings.seed + offset)
+        trials.append(Trial(RunFolder(out / f"{name}seed={settings.seed}"), settings, blueprint.replay_bytes))
+    for trial in trials:
+        _check_folder(trial)
+    return trials
+
+
+def slots(trials: list[Trial], venue: Venue) -> int:
+    """How many runs fit at a time, at a CPU for each actor and learner. On a cluster, Ray watches the memory."""
+    everyone = [trial.settings for trial in trials]
+    cpus_each = max((s.learner.threads or 1) + (0 if venue.local else s.actors.count) for s in everyone)
+    if venue.address is None:
+        processes = 1 if venue.local else 5 + max(settings.actors.count for settings in everyone)  # with Ray's own
+        bytes_each = (
+            max(trial.replay_bytes for trial in trials) / REPLAY_SHARE_OF_MEMORY + processes * ACTOR_PROCESS_BYTES
+        )
+        return max(1, min(usable_cpus() // cpus_each, int(usable_memory_bytes() / bytes_each)))
+    from brickyard.cluster.connection import cluster_size  # Ray takes a second to import
+
+    cpus, gpus = cluster_size(venue.address)
+    on_gpus = any(settings.learner.device == "cuda" for settings in everyone)
+    return max(1, min(cpus // cpus_each, gpus if on_gpus else cpus))
+
+
+def _slug(value: Any) -> str:
+    return re.sub(r"[^\w.+-]+", "-", str(value)).removeprefix("-" * isinstance(value, list)).rstrip("-")[:40]
+
+
+def _check_folder(trial: Trial) -> None:
+    if not trial.folder.holds_a_run:
+        trial.folder.check_unused()
+    elif trial.folder.config.exists():
+        was, now = dotted(load_settings(trial.folder.config, {})), dotted(trial.settings)
+        for key in sorted((was.keys() | now.keys()) - set(MAY_CHANGE)):
+            if was.get(key) != now.get(key):
+                raise BadInput(
+                    f"{trial.folder.path} was run with {key} = {was.get(key)!r}, not {now.get(key)!r}; "
+                    "choose another --out"
+                )
