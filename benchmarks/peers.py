@@ -151,20 +151,23 @@ def _steps_per_second(points: list[Point]) -> tuple[float, float]:
 
 
 def main(
-    seconds: float = 20, rounds: int = 2, only: Annotated[tuple[str, int] | None, typer.Option(hidden=True)] = None
+    seconds: float = 20,
+    rounds: int = 2,
+    batch_size: Annotated[list[int] | None, typer.Option(help="Repeatable. Default: 32 and 256.")] = None,
+    only: Annotated[tuple[str, int] | None, typer.Option(hidden=True)] = None,
 ) -> None:
     if only:
         print(json.dumps(_steps_per_second(SYSTEMS[only[0]](only[1], seconds))))
         return
-    for batch_size in (32, 256):
+    for size in batch_size or (32, 256):
         rates: dict[str, list[float]] = {name: [] for name in SYSTEMS}
         for name in list(SYSTEMS) * rounds:
-            command = [sys.executable, "-m", __spec__.name, f"--seconds={seconds}", "--only", name, str(batch_size)]
+            command = [sys.executable, "-m", __spec__.name, f"--seconds={seconds}", "--only", name, str(size)]
             speed, ratio = json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
             rates[name].append(speed)
-            print(f"batch {batch_size}, {name}: {speed:.1f} steps/s at {ratio:.1f} samples per step", flush=True)
+            print(f"batch {size}, {name}: {speed:.1f} steps/s at {ratio:.1f} samples per step", flush=True)
         ours, *theirs = map(median, rates.values())
-        print(f"batch {batch_size}: {ours / max(theirs):.2f} times the faster peer", flush=True)
+        print(f"batch {size}: {ours / max(theirs):.2f} times the faster peer", flush=True)
 
 
 if __name__ == "__main__":
