@@ -16,6 +16,7 @@ QUICK = {
     "replay.samples_per_step": 4,
     "learner.batch_size": 32,
     "learner.batches_per_request": 4,
+    "learner.threads": 1,  # tests run side by side
     "actors.envs": 2,
     "network.mlp_widths": [32],
     "exploration.epsilon_decay_steps": 500,

@@ -4,6 +4,7 @@ import json
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -122,13 +123,18 @@ def validate(values: Mapping[str, Any]) -> Settings:
                 raise BadInput(f"{key}: {section} is set to a value already, so it cannot be a table too")
         table[name] = value
     try:
-        settings = pydantic.TypeAdapter(Settings).validate_python(tables)
+        settings = _validator().validate_python(tables)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         key = ".".join(part for part in first["loc"][:2] if isinstance(part, str))
         raise BadInput(f"{key} = {first['input']!r}: {first['msg'].removeprefix('Input ')}") from error
     _check_names(settings)
     return settings
+
+
+@cache
+def _validator() -> pydantic.TypeAdapter[Settings]:
+    return pydantic.TypeAdapter(Settings)
 
 
 def _check_key(key: str, value: Any, defaults: dict[str, Any]) -> None:

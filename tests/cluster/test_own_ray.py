@@ -28,7 +28,8 @@ def listening_addresses(processes):
 
 
 def test_breakout_trains_on_a_private_ray_and_ctrl_c_saves_and_cleans_up(tmp_path):
-    with Driver.train(tmp_path / "run", "breakout", *assignments(QUICK)) as driver:
+    settings = {key: value for key, value in QUICK.items() if key != "learner.threads"}
+    with Driver.train(tmp_path / "run", "breakout", *assignments(settings)) as driver:
         status = driver.until_learning(actors=2)
         family = driver.descendants()
         assert status["dashboard_url"].startswith("http://127.0.0.1:")
