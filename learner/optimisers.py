@@ -51,9 +51,8 @@ class Optimisers:
             for entry in [entry for entry in tensors if entry.startswith(f"{name}.")]:
                 _, index, key = entry.split(".")
                 moment = tensors.pop(entry)
-                if (
-                    key != "step"
-                ):  # fused kernels walk a moment and its parameter in memory order, so layouts must agree
+                # Fused kernels walk a moment and its parameter in memory order, so layouts must agree.
+                if key != "step":
                     moment = torch.empty_like(self._parameters[name][int(index)]).copy_(moment)
                 moments[int(index)][key] = moment
             optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})

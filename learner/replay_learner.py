@@ -9,7 +9,6 @@ from brickyard.core.blueprint import Blueprint
 from brickyard.core.errors import BadInput
 from brickyard.core.messages import Sample
 from brickyard.core.reports import Clock
-from brickyard.core.user_code import modules_in
 from learner.delivery import Delivery
 from learner.graph import GraphedUpdate, Update
 from learner.hardware import Hardware
@@ -23,9 +22,7 @@ class ReplayLearner(Learner):
         self._logged: tuple[str, ...] = ()
         self._uploads = torch.cuda.Stream() if on_gpu else None
         # A graph would silently freeze whatever a user's code decides in Python.
-        graphed = (
-            on_gpu and settings.learner.cuda_graph and not modules_in([settings.algorithm.name, settings.network.torso])
-        )
+        graphed = on_gpu and settings.learner.cuda_graph and not settings.learning_modules
         self._update: Update = GraphedUpdate(self._descend, self._warnings.append) if graphed else self._descend
 
     def unpack(self, replies: list[Sample], random: np.random.Generator) -> Delivery:

@@ -6,7 +6,17 @@ Games are dealt out as tickets. Taking the first N to finish would favour short 
 from collections.abc import Collection
 
 from brickyard.core.blueprint import Blueprint
-from brickyard.core.messages import InsertReply, NotYet, Round, SampleRequest, Ticket, Version, Weights, pack_chunks
+from brickyard.core.messages import (
+    InsertReply,
+    NotYet,
+    Round,
+    SampleRequest,
+    Ticket,
+    Version,
+    Weights,
+    if_newer,
+    pack_chunks,
+)
 from brickyard.core.reports import Clock, ReplayReport, Stopwatch
 from brickyard.core.trajectory import Played, unpack_played
 from replay_server.pages import Page
@@ -40,8 +50,7 @@ class RoundServer:
             share = min(self._seats, -(-self._games // len(self._hands))) if actor in self._hands else 0
             while self._undealt and len(hand) < share:
                 hand.append(self._undealt.pop())
-            newer = self._weights is not None and (version is None or self._weights.version > version)
-            return InsertReply(not hand, self._weights if newer else None, tuple(hand))
+            return InsertReply(not hand, if_newer(self._weights, version), tuple(hand))
 
     def sample(self, request: SampleRequest) -> Round | NotYet:
         """New weights open a round. A whole one is served until the learner says that it has it."""

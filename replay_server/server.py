@@ -12,6 +12,7 @@ from brickyard.core.messages import (
     SampleRequest,
     Version,
     Weights,
+    if_newer,
     pack_chunks,
     unpack_chunks,
 )
@@ -63,8 +64,7 @@ class ReplayServer:
             if version and self._learner_version and version.incarnation == self._learner_version.incarnation:
                 self._inserted_steps += steps
                 self._lag_sum += steps * max(0, self._learner_version.update - version.update)
-            newer = self._weights is not None and (version is None or self._weights.version > version)
-            return InsertReply(self._limiter.pauses_actors, self._weights if newer else None)
+            return InsertReply(self._limiter.pauses_actors, if_newer(self._weights, version))
 
     def sample(self, request: SampleRequest) -> Sample | NotYet:
         with self.stopwatch.timing("busy"):

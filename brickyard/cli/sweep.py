@@ -12,7 +12,7 @@ from brickyard.cli.launcher import Venue, handling_stop_signals
 from brickyard.cli.trials import Trial
 from brickyard.core.files import write_atomically
 from brickyard.training.checkpoints import latest_checkpoint
-from brickyard.training.commands import start_command
+from brickyard.training.commands import last_words, start_command
 from brickyard.training.config import to_toml
 from brickyard.training.ending import limit_met
 
@@ -79,7 +79,7 @@ class Sweep:
         if trial.process is None and not _is_done(trial):
             self._waiting.insert(0, trial)
         elif trial.process and trial.process.returncode and not self._stopping:
-            said = trial.log.read_text(errors="replace").strip().rpartition("\n")[2].removeprefix("error: ")
+            said = last_words(trial.log.read_bytes())
             self._failures.append(f"{trial.name}: {said} (see {trial.log})")
             self._say(f"failed: {self._failures[-1]}")
         elif "steps" in (status := trial.folder.status()):

@@ -57,6 +57,10 @@ class Weights:
     payload: Any  # safetensors bytes; between Ray workers, a reference to them
 
 
+def if_newer(weights: Weights | None, than: Version | None) -> Weights | None:
+    return weights if weights and (than is None or weights.version > than) else None
+
+
 class Ticket(NamedTuple):
     """Leave to play one whole game of a round, on the weights of that round."""
 

@@ -55,6 +55,11 @@ class PolicyCard:
             int(values["steps"]),
         )
 
+    def check_fits(self, spaces: Spaces) -> None:
+        """Refuse an environment that has changed since training."""
+        if spaces != self.spaces:
+            raise BadInput(f"the policy is for {self.spaces}, but {self.env.id} now has {spaces}")
+
 
 class Policy:
     """Plays one observation at a time. `act` and `q_values` are public."""

@@ -187,7 +187,12 @@ class Settings(Section):
     @property
     def modules(self) -> list[str]:
         """Those that the settings name."""
-        return self.env.modules + modules_in([self.algorithm.name, self.network.torso])
+        return self.env.modules + self.learning_modules
+
+    @property
+    def learning_modules(self) -> list[str]:
+        """Those of the user's own algorithm and network."""
+        return modules_in([self.algorithm.name, self.network.torso])
 
     @property
     def longest_game_steps(self) -> int:

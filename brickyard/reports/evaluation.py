@@ -11,7 +11,6 @@ import numpy as np
 from actors.atari import FRAMES_PER_STEP, MAX_NOOPS
 from actors.environments import atari_rules, make_environments
 from actors.outcome import Environments
-from brickyard.core.errors import BadInput
 from brickyard.core.policy import Policy
 from brickyard.core.settings import AtariSettings, EvaluationSettings
 from brickyard.reports.filming import make_filmed
@@ -54,8 +53,7 @@ def play(
         for index in range(min(most_lanes, settings.episodes)):
             envs: Environments = filmed if filmed and index == 0 else make_environments(card.env, 1, atari)
             stack.callback(envs.close)
-            if envs.spaces != card.spaces:
-                raise BadInput(f"the policy is for {card.spaces}, but {card.env.id} now has {envs.spaces}")
+            card.check_fits(envs.spaces)
             lanes.append(Lane(envs, envs.reset(int(random.integers(2**30))), Game(first=index == 0)))
         unstarted = settings.episodes - len(lanes)
         while lanes:

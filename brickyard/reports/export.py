@@ -74,8 +74,7 @@ def export(policy: Policy, path: Path) -> int:
 def _real_observations(policy: Policy) -> np.ndarray:
     card, random = policy.card, np.random.default_rng(0)
     with closing(make_environments(card.env, 1, AtariSettings(card.atari_preprocess))) as env:
-        if env.spaces != card.spaces:
-            raise BadInput(f"the policy is for {card.spaces}, but {card.env.id} now has {env.spaces}")
+        card.check_fits(env.spaces)
         seen = [env.reset(0)]
         while len(seen) < CHECKED_OBSERVATIONS:
             seen.append(env.step(policy.network.choose(seen[-1], 0.05, True, random)).observations)

@@ -21,3 +21,8 @@ def start_command(arguments: list[object], cwd: Path, out: IO, err: IO) -> subpr
         stderr=err,
         process_group=0,
     )
+
+
+def last_words(output: bytes) -> str:
+    """Why a command failed, from what it printed."""
+    return output.decode(errors="replace").strip().rpartition("\n")[2].removeprefix("error: ")

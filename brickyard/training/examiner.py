@@ -15,7 +15,7 @@ from typing import IO, NamedTuple
 from brickyard.core.files import write_atomically
 from brickyard.core.policy import Policy
 from brickyard.core.settings import Settings
-from brickyard.training.commands import start_command
+from brickyard.training.commands import last_words, start_command
 from brickyard.training.journal import Journal
 from brickyard.training.logs import EVALUATIONS, read_lines
 
@@ -118,8 +118,7 @@ class Examiner:
             if process.returncode == 0 and (result := re.search(rb'\{"mean": .*', out.read())):
                 self._record(candidate, json.loads(result[0])["scores"])
             else:
-                said = err.read().decode(errors="replace").strip().rpartition("\n")[2]
-                why = said.removeprefix("error: ") or f"exit status {process.returncode}"
+                why = last_words(err.read()) or f"exit status {process.returncode}"
                 self._journal.warn(f"the evaluation at {candidate.steps:,} steps failed: {why}")
         self._discard(candidate)
 

@@ -8,7 +8,6 @@ import torch
 from brickyard.core.blueprint import Blueprint
 from brickyard.core.errors import BadInput
 from brickyard.core.policy import read_policy
-from brickyard.core.user_code import modules_in
 from learner.factory import make_learner
 from learner.hardware import Hardware
 from learner.learner import Learner
@@ -17,7 +16,7 @@ from learner.learner import Learner
 def first_state(blueprint: Blueprint) -> bytes | None:
     """None if the learner needs only the seed. The user's own code is built here too, to fail before Ray starts."""
     settings = blueprint.settings
-    if settings.start_from is None and not modules_in([settings.algorithm.name, settings.network.torso]):
+    if settings.start_from is None and not settings.learning_modules:
         return None
     try:
         learner = make_learner(blueprint, Hardware(torch.device("cpu"), bf16=False), 0, time.perf_counter)
