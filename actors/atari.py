@@ -1,11 +1,14 @@
 """Atari games, preprocessed by the emulator's own vector environment."""
 
+from functools import cache
 from typing import Any
 
 import ale_py
 import numpy as np
+from ale_py import roms
 from gymnasium.envs.registration import EnvSpec
 
+from actors.atari_frames import SIDE, Shrinker
 from actors.outcome import Outcome
 from brickyard.core.errors import BadInput
 from brickyard.core.settings import AtariSettings, EnvSettings
@@ -34,58 +37,92 @@ def game_rules(spec: EnvSpec, env: EnvSettings) -> dict[str, Any]:
     return {"game": spec.kwargs["game"], **rules}
 
 
-def emulators(rules: dict[str, Any], count: int, max_frames: int, **picture: Any) -> ale_py.AtariVectorEnv:
-    # The emulator's life options restart the whole game or spoil the last frame, so they stay off.
-    return ale_py.AtariVectorEnv(
-        **rules,
-        num_envs=count,
-        num_threads=1,
-        frameskip=FRAMES_PER_STEP,
-        noop_max=MAX_NOOPS,
-        max_num_frames_per_episode=max_frames,
-        reward_clipping=False,
-        autoreset_mode="SameStep",
-        **picture,
-    )
+def load_emulator(game: str, sticky: float = 0.0, seed: int = 0) -> ale_py.ALEInterface:
+    """This takes a fifth of a second, and so would any later change of seed."""
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    emulator = ale_py.ALEInterface()
+    emulator.setFloat("repeat_action_probability", sticky)
+    emulator.setInt("random_seed", seed)
+    emulator.loadROM(str(roms.get_rom_path(game)))
+    return emulator
+
+
+@cache
+def _actions_and_screen(game: str, full_action_space: bool) -> tuple[list[ale_py.Action], tuple[int, int]]:
+    emulator = load_emulator(game)
+    actions = emulator.getLegalActionSet() if full_action_space else emulator.getMinimalActionSet()
+    return actions, emulator.getScreenDims()
 
 
 class AtariGames:
-    """84x84 grey frames in stacks of 4. The id's own frame skip is ignored, so it is never applied twice."""
+    """84x84 grey frames in stacks of 4. The id's own frame skip is ignored, so it is never applied twice.
+
+    It plays as `ale_py.AtariVectorEnv` does, which shrinks every screen whole and takes half as long again.
+    """
 
     def __init__(self, rules: dict[str, Any], count: int, settings: AtariSettings) -> None:
+        self._rules = rules
         self._settings = settings
-        self._games = emulators(rules, count, settings.max_frames)
-        self.spaces = Spaces((84, 84), 4, "uint8", len(self._games.ale.get_action_set()))
-        self._lives = np.zeros(count, np.int32)
-        self._ages = np.zeros(count, np.int64)
+        self._actions, screen = _actions_and_screen(rules["game"], rules["full_action_space"])
+        self.spaces = Spaces((SIDE, SIDE), 4, "uint8", len(self._actions))
+        self._emulators: list[ale_py.ALEInterface] = []
+        self._random = np.random.default_rng()
+        self._screens = np.zeros((2, count, *screen), np.uint8)  # a step's last two, as some sprites flicker
+        self._shrink = Shrinker(count, *screen)
+        self._observations = np.zeros((count, *self.spaces.observation_shape), np.uint8)
+        self._lives = [0] * count
+        self._frames_left = [0] * count
 
     def reset(self, seed: int | None) -> np.ndarray:
-        observations: np.ndarray
-        observations, info = self._games.reset(seed=seed)
-        self._lives = info["lives"]
-        self._ages[:] = 0
-        return self._padded(observations)
+        if seed is not None or not self._emulators:
+            self._random = np.random.default_rng(seed)
+            seeds = self._random.integers(2**31, size=len(self._lives)).tolist()
+            game, sticky = self._rules["game"], self._rules["repeat_action_probability"]
+            self._emulators = [load_emulator(game, sticky, each) for each in seeds]
+        self._observations = np.empty_like(self._observations)
+        self._restart(np.arange(len(self._emulators)))
+        return self._observations
 
     def step(self, actions: np.ndarray) -> Outcome:
-        observations, scores, terminated, truncated, info = self._games.step(actions)
-        ended = terminated | truncated
-        frames = observations[:, -1].copy()
+        played = zip(*(self._play(game, action) for game, action in enumerate(actions.tolist())), strict=True)
+        points, over, out_of_time, lost_life = map(np.array, played)
+        frames, ended, scores = self._shrink(self._screens.max(0)), over | out_of_time, points.astype(np.float64)
+        self._observations = np.concatenate([self._observations[:, 1:], frames[:, None]], axis=1)
         if ended.any():
-            frames[ended] = info["final_obs"][ended, -1]
-        lost_life = (info["lives"] < self._lives) & ~ended & self._settings.terminal_on_life_loss
-        self._lives = info["lives"]
-        self._ages = np.where(ended, 0, self._ages + 1)
+            self._restart(np.flatnonzero(ended))
+        terminal = over | (lost_life & ~ended & self._settings.terminal_on_life_loss)
         rewards = scores.clip(-1, 1) if self._settings.clip_rewards else scores
-        return Outcome(
-            self._padded(observations), frames, scores, rewards, terminated | lost_life, ended, truncated & ~terminated
-        )
+        return Outcome(self._observations, frames, scores, rewards, terminal, ended, ended & ~over)
 
     def close(self) -> None:
-        self._games.close()
+        self._emulators = []
 
-    def _padded(self, observations: np.ndarray) -> np.ndarray:
-        """Fill a new game's stack with its first frame, as Gymnasium does. The emulator's zeros compress badly."""
-        for game in np.flatnonzero(self._ages < self.spaces.stack - 1):
-            first = self.spaces.stack - 1 - self._ages[game]
-            observations[game, :first] = observations[game, first]
-        return observations
+    def _play(self, game: int, action: int) -> tuple[int, bool, bool, bool]:
+        """Returns the points, and whether the game is over, is out of time, and has lost a life."""
+        emulator, move, points = self._emulators[game], self._actions[action], 0
+        for frames_to_come in reversed(range(FRAMES_PER_STEP)):
+            points += emulator.act(move)
+            self._frames_left[game] -= 1
+            if (over := emulator.game_over()) or not self._frames_left[game]:
+                break
+            if frames_to_come < 2:
+                emulator.getScreenGrayscale(self._screens[frames_to_come, game])
+        lives_before, self._lives[game] = self._lives[game], emulator.lives()
+        return points, over, not self._frames_left[game], self._lives[game] < lives_before
+
+    def _restart(self, games: np.ndarray) -> None:
+        """Press FIRE and wait a few frames. The new stack is its first frame four times, as in Gymnasium."""
+        for game in games.tolist():
+            emulator, noops = self._emulators[game], int(self._random.integers(MAX_NOOPS))
+            emulator.reset_game()
+            if ale_py.Action.FIRE in self._actions:
+                emulator.act(ale_py.Action.FIRE)
+                noops -= 1
+            for _ in range(noops):
+                emulator.act(ale_py.Action.NOOP)
+                if emulator.game_over():
+                    emulator.reset_game()
+            self._screens[1, game] = 0
+            emulator.getScreenGrayscale(self._screens[0, game])
+            self._lives[game], self._frames_left[game] = emulator.lives(), self._settings.max_frames
+        self._observations[games] = self._shrink(self._screens.max(0))[games, None]

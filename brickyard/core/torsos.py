@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from brickyard.core.errors import BadInput
 from brickyard.core.settings import TORSOS, NetworkSettings
 from brickyard.core.spaces import Spaces
-from brickyard.core.sparse_convolution import sparse_convolution
 from brickyard.core.user_code import import_object
 
 ACTIVATIONS = {"relu": nn.ReLU, "leaky-relu": nn.LeakyReLU, "tanh": nn.Tanh}
+SPARSE_FROM_SAMPLES = 4
+DENSE_FROM_SHARE = 0.25  # of the pixels changed, at which ordinary convolutions are as fast
 
 
 class Pixels(nn.Module):
@@ -32,11 +33,7 @@ class Pixels(nn.Module):
 
     def centre_on(self, frame: np.ndarray) -> None:
         """From now on subtract this frame from every frame."""
-        self.reference.copy_(self.repeated(frame))
-
-    def repeated(self, frame: np.ndarray) -> Tensor:
-        """An observation in which nothing moves, as floats [1, channels, height, width]."""
-        return self._planes(torch.tensor(frame)[None]).float().expand_as(self.reference).contiguous()
+        self.reference.copy_(self._planes(torch.tensor(frame)[None]))
 
     def forward(self, observations: Tensor) -> Tensor:
         return self._planes(observations).float().sub_(self.reference).mul_(self.scale)
@@ -50,8 +47,8 @@ class Pixels(nn.Module):
 class Convolutions(nn.Module):
     """The three convolutions of Mnih et al. (2015), at any width, flattened to [B, features]."""
 
-    def __init__(self, pixels: Pixels, widths: tuple[int, int, int], sparse: bool, still: Tensor | None = None) -> None:
-        """If `sparse`, the first skips what equals the `still` picture, or else the one that `pixels` subtracts."""
+    def __init__(self, pixels: Pixels, widths: tuple[int, int, int], sparse: bool, still: np.ndarray | None = None) -> None:
+        """If `sparse`, a CPU skips what equals the `still` picture, or else the one that `pixels` subtracts."""
         super().__init__()
         self.pixels = pixels
         self.sparse = sparse
@@ -67,18 +64,23 @@ class Convolutions(nn.Module):
         self.features = widths[2] * height * width
 
     def forward(self, observations: Tensor) -> Tensor:
-        outputs = None
-        if (
-            self.sparse
-            and observations.is_cpu
-            and not (torch.is_autocast_enabled("cpu") or torch.compiler.is_exporting())
-        ):
-            still = self.pixels.reference if self.still is None else self.still
-            outputs = sparse_convolution(self.first, observations, still, self.pixels.scale, centred=self.still is None)
-        if outputs is None:
-            outputs = self.first(self.pixels(observations)).relu_()
+        if self.sparse and (still := self._still_that_pays(observations)) is not None:
+            from brickyard.core.sparse.convolutions import sparse_convolutions  # a GPU host needs no numba
+
+            layers = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
+            with torch.autocast("cpu", enabled=False):
+                return sparse_convolutions(layers, observations.numpy(), still, self.pixels.scale, self.still is None)
         # Flattening in memory order saves a copy.
-        return self.rest(outputs).permute(0, 2, 3, 1).flatten(1)
+        return self.rest(self.first(self.pixels(observations)).relu_()).permute(0, 2, 3, 1).flatten(1)
+
+    def _still_that_pays(self, observations: Tensor) -> np.ndarray | None:
+        if torch.compiler.is_compiling() or not observations.is_cpu or len(observations) < SPARSE_FROM_SAMPLES:
+            return None
+        if (observations.dtype, observations.shape[1:]) != (torch.uint8, self.pixels.reference.shape[1:]):
+            return None
+        still = self.pixels.reference.numpy()[0, 0].astype(np.uint8) if self.still is None else self.still
+        changed = observations.numpy()[:SPARSE_FROM_SAMPLES, -1] != still
+        return still if np.count_nonzero(changed) < DENSE_FROM_SHARE * changed.size else None
 
 
 class Floats(nn.Module):
@@ -104,7 +106,7 @@ def make_torso(settings: NetworkSettings, spaces: Spaces, reference: np.ndarray 
         return nn.Sequential(Floats(flat=True), *layers), widths[-1]
     if settings.torso == "nature-cnn":
         pixels = Pixels(spaces, divisor=255)
-        still = pixels.repeated(reference) if reference is not None and spaces.stack > 1 else None
+        still = reference.copy() if reference is not None and spaces.stack > 1 else None
         cnn = Convolutions(pixels, (32, 64, 64), still is not None, still)
         return nn.Sequential(cnn, nn.Linear(cnn.features, 512), nn.ReLU(inplace=True)), 512
     # With the still scenery subtracted, the few moving pixels are most of the input.

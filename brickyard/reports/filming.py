@@ -2,19 +2,17 @@
 
 import os
 from contextlib import closing
-from typing import Any, Protocol
+from typing import Protocol
 from unittest.mock import patch
 
 import gymnasium
 import numpy as np
 
-from actors.atari import FRAMES_PER_STEP, AtariGames, emulators
+from actors.atari import FRAMES_PER_STEP, AtariGames
 from actors.environments import GymnasiumEnvironments, atari_rules, make_gymnasium
-from actors.outcome import Environments, Outcome
+from actors.outcome import Environments
 from brickyard.core.errors import BadInput
 from brickyard.core.settings import AtariSettings, EnvSettings
-
-ATARI_SCREEN = {"grayscale": False, "img_height": 210, "img_width": 160, "stack_num": 1, "maxpool": False}
 
 
 class Filmed(Environments, Protocol):
@@ -26,7 +24,7 @@ class Filmed(Environments, Protocol):
 
 def make_filmed(env: EnvSettings, atari: AtariSettings) -> Filmed:
     rules = atari_rules(env, atari.preprocess)
-    return FilmedAtari(rules, atari) if rules else FilmedGymnasium(env)
+    return FilmedAtari(rules, 1, atari) if rules else FilmedGymnasium(env)
 
 
 def check_can_film(env: EnvSettings, preprocess: bool) -> None:
@@ -36,28 +34,10 @@ def check_can_film(env: EnvSettings, preprocess: bool) -> None:
 
 
 class FilmedAtari(AtariGames):
-    """The vector emulator cannot render, so a twin with the same seed and actions shows the screen."""
-
-    def __init__(self, rules: dict[str, Any], settings: AtariSettings) -> None:
-        super().__init__(rules, 1, settings)
-        self._twin = emulators(rules, 1, settings.max_frames, **ATARI_SCREEN)
-        self._screens = np.zeros(0)
-        self.steps_per_second = 60 / FRAMES_PER_STEP
-
-    def reset(self, seed: int | None) -> np.ndarray:
-        self._screens = self._twin.reset(seed=seed)[0]
-        return super().reset(seed)
-
-    def step(self, actions: np.ndarray) -> Outcome:
-        self._screens = self._twin.step(actions)[0]
-        return super().step(actions)
+    steps_per_second = 60 / FRAMES_PER_STEP
 
     def picture(self) -> np.ndarray:
-        return self._screens[0, 0]
-
-    def close(self) -> None:
-        self._twin.close()
-        super().close()
+        return self._emulators[0].getScreenRGB()
 
 
 class FilmedGymnasium(GymnasiumEnvironments):

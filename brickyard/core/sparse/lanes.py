@@ -1,0 +1,82 @@
+"""Runs of floats that numba keeps in vector registers. Left to itself, it would sum them in memory."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+FLOAT, INTEGER = ir.FloatType(), ir.IntType(32)
+PIECE = ir.VectorType(FLOAT, 16)  # a run is whole pieces. LLVM fits them to whatever registers the CPU has
+ANY_ORDER = ("contract", "reassoc", "nsz")
+
+
+class Lanes(types.Type):
+    def __init__(self, count: int) -> None:
+        self.pieces = count // PIECE.count
+        super().__init__(f"Lanes({count})")
+
+
+@register_model(Lanes)
+class LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, ir.ArrayType(PIECE, lanes.pieces))
+
+
+@intrinsic(prefer_literal=True)
+def load(_: Any, array: Any, start: Any, count: Any) -> Any:
+    """`array[start : start + count]` of contiguous floats, unchecked. `count` must be a constant."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    lanes = Lanes(count.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _addresses(context, builder, array, *arguments[:2])
+        return cgutils.pack_array(builder, [builder.load(address(at), align=4) for at in range(lanes.pieces)])
+
+    return lanes(array, types.intp, count), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _addresses(context, builder, array, *arguments[:2])
+        for at, piece in enumerate(cgutils.unpack_tuple(builder, arguments[2])):
+            builder.store(piece, address(at), align=4)
+
+    return types.none(array, types.intp, lanes), emit
+
+
+@intrinsic
+def add_scaled(_: Any, total: Any, scale: Any, lanes: Any) -> Any:
+    """`total + scale * lanes`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        totals, pieces = (cgutils.unpack_tuple(builder, run) for run in arguments[::2])
+        first = builder.insert_element(PIECE(None), arguments[1], INTEGER(0))
+        scales = builder.shuffle_vector(first, first, ir.VectorType(INTEGER, PIECE.count)(None))
+        products = [builder.fmul(scales, piece, flags=ANY_ORDER) for piece in pieces]
+        return cgutils.pack_array(builder, list(map(partial(builder.fadd, flags=ANY_ORDER), totals, products)))
+
+    return total(total, types.float32, lanes), emit
+
+
+@intrinsic
+def dot(_: Any, left: Any, right: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        products = map(partial(builder.fmul, flags=ANY_ORDER), *(cgutils.unpack_tuple(builder, run) for run in arguments))
+        piece = reduce(partial(builder.fadd, flags=ANY_ORDER), products)
+        kind = ir.FunctionType(FLOAT, [FLOAT, PIECE])
+        add_up = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{PIECE.count}f32")
+        return builder.call(add_up, [FLOAT(0), piece], fastmath=ANY_ORDER)
+
+    return types.float32(left, right), emit
+
+
+def _addresses(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> Callable[[int], Any]:
+    data = context.make_array(kind)(context, builder, array).data
+    first = builder.bitcast(builder.gep(data, [start]), PIECE.as_pointer())
+    return lambda piece: builder.gep(first, [INTEGER(piece)])
