@@ -2,17 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from actors.exploration import Rungs
 from brickyard.core.messages import Ticket, Version
-from brickyard.core.networks import Network
 from brickyard.core.reports import ActorReport, Clock, Episode, Stopwatch
+
+if TYPE_CHECKING:  # a shard loads this module too, and must not load torch
+    from brickyard.core.networks import Network
 
 
 class Player(ABC):
-    def __init__(self, network: Network, clock: Clock) -> None:
+    def __init__(self, network: "Network", clock: Clock) -> None:
         self.network = network.eval()
         self.version: Version | None = None
         self.steps = 0

@@ -5,6 +5,7 @@ system is timed after its warm-up, in a process of its own. The peers come with 
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -16,15 +17,17 @@ from typing import Annotated, Any
 import typer
 
 from benchmarks.harness import Driver, assignments
+from brickyard.cluster.connection import WORKER_ENVIRONMENT, own_ray
 from brickyard.training.allocation import usable_cpus
 
-GAME, ENVS, SAMPLES_PER_STEP, WARMUP_STEPS, CAPACITY, EPSILON = "BreakoutNoFrameskip-v4", 8, 8, 1000, 20_000, 0.1
+ENVS, SAMPLES_PER_STEP, WARMUP_STEPS, CAPACITY, EPSILON = 8, 8, 1000, 20_000, 0.1
 SETTLE_SECONDS = 4
 Point = tuple[float, int, int]  # seconds, steps, samples
 
 
-def brickyard(batch_size: int, seconds: float) -> list[Point]:
+def brickyard(game: str, batch_size: int, seconds: float) -> list[Point]:
     settings = {
+        "env.id": game,
         "learner.batch_size": batch_size,
         "learner.batches_per_request": max(1, 512 // batch_size),
         "learner.optimizer": "adam",
@@ -50,7 +53,7 @@ def brickyard(batch_size: int, seconds: float) -> list[Point]:
     return points
 
 
-def stable_baselines3(batch_size: int, seconds: float) -> list[Point]:
+def stable_baselines3(game: str, batch_size: int, seconds: float) -> list[Point]:
     import ale_py
     import gymnasium
     import torch
@@ -63,7 +66,7 @@ def stable_baselines3(batch_size: int, seconds: float) -> list[Point]:
     turns = max(1, batch_size // (SAMPLES_PER_STEP * ENVS))
     model = DQN(
         "CnnPolicy",
-        VecFrameStack(make_atari_env(GAME, ENVS), 4),
+        VecFrameStack(make_atari_env(game, ENVS), 4),
         buffer_size=CAPACITY,
         learning_starts=WARMUP_STEPS,
         batch_size=batch_size,
@@ -74,6 +77,7 @@ def stable_baselines3(batch_size: int, seconds: float) -> list[Point]:
         policy_kwargs={"optimizer_kwargs": {"fused": True}},
         device="cpu",
     )
+    model.policy.to(memory_format=torch.channels_last)
     points: list[Point] = []
 
     def goes_on(*_: Any) -> bool:
@@ -85,15 +89,13 @@ def stable_baselines3(batch_size: int, seconds: float) -> list[Point]:
     return points
 
 
-def rllib(batch_size: int, seconds: float) -> list[Point]:
+def rllib(game: str, batch_size: int, seconds: float) -> list[Point]:
     import gymnasium
     import torch
     from ray import tune
     from ray.rllib.algorithms.dqn import DQNConfig
     from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
     from ray.rllib.env.wrappers.atari_wrappers import wrap_atari_for_new_api_stack
-
-    from brickyard.cluster.connection import own_ray
 
     convolutions = [[32, 8, 4, "valid"], [64, 4, 2, "valid"], [64, 3, 1, "valid"]]
     config: Any = (
@@ -117,7 +119,7 @@ def rllib(batch_size: int, seconds: float) -> list[Point]:
     points: list[Point] = []
     with own_ray(usable_cpus(), 0, dashboard=False):
         tune.register_env(
-            "game", lambda _: wrap_atari_for_new_api_stack(gymnasium.make(f"ale_py:{GAME}"), dim=84, framestack=4)
+            "game", lambda _: wrap_atari_for_new_api_stack(gymnasium.make(f"ale_py:{game}"), dim=84, framestack=4)
         )
         algorithm = config.build_algo()
         torch.set_num_threads(usable_cpus())
@@ -153,17 +155,20 @@ def _steps_per_second(points: list[Point]) -> tuple[float, float]:
 def main(
     seconds: float = 20,
     rounds: int = 2,
+    game: str = "BreakoutNoFrameskip-v4",
     batch_size: Annotated[list[int] | None, typer.Option(help="Repeatable. Default: 32 and 256.")] = None,
     only: Annotated[tuple[str, int] | None, typer.Option(hidden=True)] = None,
 ) -> None:
     if only:
-        print(json.dumps(_steps_per_second(SYSTEMS[only[0]](only[1], seconds))))
+        print(json.dumps(_steps_per_second(SYSTEMS[only[0]](game, only[1], seconds))))
         return
     for size in batch_size or (32, 256):
         rates: dict[str, list[float]] = {name: [] for name in SYSTEMS}
         for name in list(SYSTEMS) * rounds:
-            command = [sys.executable, "-m", __spec__.name, f"--seconds={seconds}", "--only", name, str(size)]
-            speed, ratio = json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+            command = [sys.executable, "-m", __spec__.name, f"--seconds={seconds}", f"--game={game}", "--only", name]
+            # The peers get the settings of malloc that our workers have.
+            output = subprocess.check_output([*command, str(size)], text=True, env=os.environ | WORKER_ENVIRONMENT)
+            speed, ratio = json.loads(output.splitlines()[-1])
             rates[name].append(speed)
             print(f"batch {size}, {name}: {speed:.1f} steps/s at {ratio:.1f} samples per step", flush=True)
         ours, *theirs = map(median, rates.values())

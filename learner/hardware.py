@@ -1,5 +1,7 @@
 """Choosing the learner's device and precision, on the node where it runs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -38,3 +40,13 @@ def choose_hardware(settings: Settings) -> Hardware:
 def cpu_threads(settings: Settings, spare_cpus: int) -> int:
     """An MLP's layers are too small to share out. A CNN takes the spare CPUs, up to 8."""
     return settings.learner.threads or (1 if settings.network.torso == "mlp" else max(1, min(spare_cpus, 8)))
+
+
+@contextmanager
+def without_denormals() -> Iterator[None]:
+    """The moments of silent units fade into numbers so small that some CPUs take a hundred times as long over them."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

@@ -16,6 +16,7 @@ from brickyard.core.errors import NonFinite
 from brickyard.core.messages import PriorityUpdate, Version
 from brickyard.core.networks import Network, serialise
 from brickyard.core.reports import Clock, LearnerReport, Stopwatch
+from learner.average import PREFIX, Average
 from learner.hardware import Hardware
 from learner.optimisers import Optimisers
 
@@ -34,6 +35,7 @@ class Learner(ABC):
             if isinstance(network, Network):
                 network.bf16 = hardware.bf16
         self._optimisers = Optimisers(settings.learner, self.algorithm.optimised())
+        self._average = Average(self.algorithm.online, 0 if blueprint.on_policy else settings.learner.average_updates)
         self._work: Work | None = None
         self._updates = self._samples = 0
         self._sums: dict[str, float] = defaultdict(float)
@@ -60,18 +62,25 @@ class Learner(ABC):
         return priorities or []
 
     def weights(self) -> bytes:
-        return self._serialise(self.algorithm.online.state_dict())
+        """The policy's: what actors play with."""
+        return self._serialise(self._average.weights())
+
+    def start_from(self, weights: Mapping[str, Tensor]) -> None:
+        self.algorithm.start_from(weights)
+        self._average.restore({})
 
     def state(self) -> bytes:
-        """Every network, the optimisers' moments and the count of updates."""
-        updates = torch.tensor(self.version.update)
-        return self._serialise({**self.algorithm.state_dict(), **self._optimisers.state(), "updates": updates})
+        """Every network, the optimisers' moments, the averaged weights and the count of updates."""
+        own = self._optimisers.state() | self._average.state() | {"updates": torch.tensor(self.version.update)}
+        return self._serialise(self.algorithm.state_dict() | own)
 
     def restore(self, state: bytes) -> None:
         tensors = safetensors.torch.load(state)
         self.version = self.version._replace(update=int(tensors.pop("updates")))
         self._optimisers.restore(tensors)
+        means = {name: tensors.pop(name) for name in list(tensors) if name.startswith(PREFIX)}
         self.algorithm.load_state_dict(tensors)
+        self._average.restore(means)
 
     def report(self) -> LearnerReport:
         counts = self._updates, self._samples, dict(self._sums)

@@ -45,6 +45,7 @@ class ReplayLearner(Learner):
                 rows.append(self._update(batch))
                 self._count_update()
         with self.stopwatch.timing("busy"):
+            self._average.follow(len(rows))
             logs, errors = np.hsplit(torch.stack(rows).cpu().numpy(), [len(self._logged)])
             if not np.isfinite(errors).all():
                 raise self._diverged()

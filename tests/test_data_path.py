@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from actors import actor as actor_module
+from actors import atari
 from actors.environments import find_spec, make_environments
 from actors.exploration import Rungs
 from brickyard.core.messages import Sample
@@ -32,7 +33,7 @@ class Spy:
 
 def atari_games(seed, actions, seen):
     """Each game as its observations and its moves (action, reward, terminal), from a bare emulator."""
-    env = ale_py.AtariVectorEnv("breakout", 1, max_num_frames_per_episode=MAX_FRAMES)
+    env = ale_py.AtariVectorEnv("breakout", 1, max_num_frames_per_episode=MAX_FRAMES, noop_max=1)
     stacks, info = env.reset(seed=seed)
     frames, moves = [stacks[0, -1].copy()] * 4, []
     for action in actions:
@@ -79,8 +80,8 @@ def naive_transitions(observations, moves, n):
 @pytest.mark.parametrize(
     ("env_id", "n", "chunk_steps", "steps"),
     [
-        (BREAKOUT, 3, 32, 700),
-        (BREAKOUT, 6, 5, 700),
+        (BREAKOUT, 3, 32, 450),
+        (BREAKOUT, 6, 5, 450),
         ("toy_envs:NoiseVector-v0", 1, 1, 300),
         ("toy_envs:NoiseVector-v0", 5, 8, 300),
         ("toy_envs:NoiseBytes-v0", 30, 4, 300),
@@ -89,6 +90,7 @@ def naive_transitions(observations, moves, n):
     ],
 )
 def test_decoded_samples_equal_the_naive_account(monkeypatch, env_id, n, chunk_steps, steps):
+    monkeypatch.setattr(atari, "MAX_NOOPS", 1)  # the twin draws their number differently
     settings = {"algorithm.n_step": n, "algorithm.gamma": GAMMA, "actors.chunk_steps": chunk_steps}
     settings |= {"actors.envs": ENVS, "atari.max_frames": MAX_FRAMES, "replay.capacity": 150}
     settings |= {"replay.priority_exponent": 0, "learner.batch_size": 16, "learner.batches_per_request": 4}

@@ -14,6 +14,7 @@ from brickyard.algorithms.base import Algorithm, Loss
 from brickyard.algorithms.double_dqn import double_values
 from brickyard.core.blueprint import Blueprint
 from brickyard.core.networks import QNetwork
+from brickyard.core.torsos import Convolutions
 
 PRIORITY_FLOOR = 1e-3  # keeps a step with no error in the draw
 
@@ -40,6 +41,9 @@ class DQN(Algorithm):
         self.online = QNetwork(blueprint.settings.network, blueprint.spaces, blueprint.reference)
         frozen, snapshots = copy.deepcopy(self.online).requires_grad_(False).eval(), self.settings.averaged_targets
         self.target = frozen if snapshots == 1 else AveragedTarget(frozen, snapshots)
+        for cnn in self.online.modules():
+            if isinstance(cnn, Convolutions) and blueprint.spaces.stack > 1:  # elsewhere a pixel may be a whole cell
+                cnn.shift_pixels = self.settings.shift_pixels
 
     @torch.no_grad()
     def targets(self, batch: Batch) -> Tensor:
@@ -53,7 +57,10 @@ class DQN(Algorithm):
 
     def loss(self, batch: Batch) -> Loss:
         wanted = self.targets(batch)
-        q = self.online(batch.observations).gather(1, batch.actions[:, None]).squeeze(1)
+        values = self.online(batch.observations)
+        q = values.gather(1, batch.actions[:, None]).squeeze(1)
+        if self.settings.gap_increase:  # Bellemare et al. (2016), with the online network's gaps, which cost nothing
+            wanted = wanted - self.settings.gap_increase * (values.amax(1) - q).detach()
         penalty = functional.huber_loss if self.settings.loss == "huber" else functional.mse_loss
         value = (batch.weights * penalty(q, wanted, reduction="none")).mean()
         return Loss(value, wanted - q, {"q_mean": q.mean()})

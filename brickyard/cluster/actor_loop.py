@@ -4,17 +4,15 @@ import time
 from typing import Any
 
 import ray
-import torch
 
-from actors.actor import make_actor
+from actors.player import Player
 from brickyard.cluster.backoff import Backoff
-from brickyard.cluster.controls import ActorControl
+from brickyard.cluster.controls import ActorControl, Shards
 from brickyard.cluster.shard_line import NoAnswer, ShardLine
 from brickyard.core.blueprint import Blueprint
 from brickyard.core.messages import InsertReply, Weights
 from brickyard.core.reports import ActorReport
 
-MESSAGE_SECONDS = 0.1  # a call costs milliseconds, so chunks are sent in batches
 WEIGHTS_SECONDS = 0.2
 PATIENCE_SECONDS = 2.0
 
@@ -22,9 +20,10 @@ PATIENCE_SECONDS = 2.0
 class ActorLoop:
     """Plays only with a shard's leave, and never has more than one message under way: nothing can pile up."""
 
-    def __init__(self, blueprint: Blueprint, incarnation: int) -> None:
-        torch.set_num_threads(1)
-        self.actor = make_actor(blueprint, incarnation, time.perf_counter)
+    def __init__(self, actor: Player, blueprint: Blueprint, incarnation: int) -> None:
+        self.actor = actor
+        self._shards: Shards = {}
+        self._needs_leave = blueprint.settings.replay.pause_actors
         self._incarnation = incarnation
         self._message_steps = blueprint.settings.actors.envs * blueprint.settings.actors.chunk_steps
         self._turn = incarnation  # which shard is next
@@ -36,6 +35,8 @@ class ActorLoop:
         self._line = ShardLine(blueprint.settings.cluster.silence_seconds)
 
     def run_for(self, control: ActorControl) -> ActorReport:
+        if control.shards is not None:
+            self._shards = control.shards
         if control.leave:
             self._hand_in(control)
         deadline = time.monotonic() + control.seconds
@@ -47,22 +48,22 @@ class ActorLoop:
                 full = self.actor.outbox_steps >= self._message_steps
                 if full or time.monotonic() >= self._play_until or not self.actor.can_play:
                     self._play_until = None
-            elif control.shards and self._play_until is None:
-                self._send(control)
+            elif self._shards and self._play_until is None:
+                self._send()
             else:
                 time.sleep(control.poll_seconds)
         return self.actor.report(control.rungs, control.show)
 
-    def _send(self, control: ActorControl) -> None:
-        shard = sorted(control.shards)[self._turn % len(control.shards)]
+    def _send(self) -> None:
+        shard = sorted(self._shards)[self._turn % len(self._shards)]
         self._carrying = self.actor.outbox_steps > 0
         message = self.actor.take_message()
-        self._call = shard, control.shards[shard].insert.remote(message, self.actor.version, self._incarnation)
+        self._call = shard, self._shards[shard].insert.remote(message, self.actor.version, self._incarnation)
 
     def _listen(self, control: ActorControl, seconds: float) -> None:
         assert self._call
         shard, call = self._call
-        reply = self._line.answer(shard, call, seconds) if shard in control.shards else NoAnswer.EVER
+        reply = self._line.answer(shard, call, seconds) if shard in self._shards else NoAnswer.EVER
         if reply is NoAnswer.YET:
             return
         if reply is NoAnswer.EVER:  # the message is lost, with all else that the shard held
@@ -74,12 +75,13 @@ class ActorLoop:
         if reply.pause or not self.actor.can_play:
             self._turn += 1
             with self.actor.stopwatch.timing("paused"):
-                self._backoff.sleep(control.poll_seconds / max(1, len(control.shards)))
-        elif self._carrying and len(control.shards) > 1:
-            self._turn += 1  # the next chunks go to the next shard, so the leave to play must be that shard's
-        else:
+                self._backoff.sleep(control.poll_seconds / max(1, len(self._shards)))
+            return
+        self._turn += self._carrying
+        # The next chunks go to the next shard, so the leave to play must be that shard's.
+        if not (self._carrying and self._needs_leave and len(self._shards) > 1):
             self._backoff.reset()
-            self._play_until = time.monotonic() + MESSAGE_SECONDS
+            self._play_until = time.monotonic() + control.play_seconds
 
     def _load(self, offered: Weights) -> None:
         """A slow download is seen through: dropping it for each newer version, the actor might never finish one."""
@@ -97,6 +99,6 @@ class ActorLoop:
         self.actor.flush()
         if self._call:
             self._listen(control, PATIENCE_SECONDS)
-        if control.shards and self.actor.outbox_steps:
-            self._send(control)
+        if self._shards and self.actor.outbox_steps:
+            self._send()
             self._listen(control, PATIENCE_SECONDS)

@@ -11,9 +11,10 @@ Shards = dict[int, Any]  # the Ray handles of the shards that are ready, by inca
 @dataclass(frozen=True)
 class ActorControl:
     seconds: float
-    shards: Shards
+    shards: Shards | None  # None if they are the same as in the last call: handles are slow to send
     rungs: Rungs
     most_steps: float  # since the actor started: its part of what is left of the run
+    play_seconds: float  # between messages, unless the outbox fills sooner
     poll_seconds: float
     leave: bool  # hand in everything, and play no more
     show: bool  # put an observation in the report

@@ -7,19 +7,17 @@ import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import ray
 
+from brickyard.cluster.actor_loop import ActorLoop
+from brickyard.cluster.controls import ActorControl, LearnerControl
 from brickyard.cluster.heap import release_free_memory
 from brickyard.cluster.pages import split
 from brickyard.core.blueprint import Blueprint
 from brickyard.core.messages import InsertReply, NotYet, Round, Sample, SampleRequest, Version
 from brickyard.core.reports import ActorReport, LearnerReport, ReplayReport, Times
 from brickyard.core.user_code import use_modules_in
-
-if TYPE_CHECKING:
-    from brickyard.cluster.controls import ActorControl, LearnerControl
 
 LOG_SECONDS = 10.0
 
@@ -62,12 +60,19 @@ class Host:
 
 class Actor(Host):
     def start(self, blueprint: Blueprint, incarnation: int) -> None:
-        from brickyard.cluster.actor_loop import ActorLoop
+        import torch
 
-        self.loop = ActorLoop(blueprint, incarnation)
+        from actors.actor import make_actor
+        from brickyard.core.torsos import SPARSE_FROM_SAMPLES, compile_kernels
+
+        torch.set_num_threads(1)
+        self.loop = ActorLoop(make_actor(blueprint, incarnation, time.perf_counter), blueprint, incarnation)
+        if blueprint.settings.actors.envs >= SPARSE_FROM_SAMPLES:
+            with torch.no_grad():
+                compile_kernels(self.loop.actor.network)
         os.nice(4)  # where CPUs are short the learner comes first; any sooner, and starting would take long
 
-    def run_for(self, control: "ActorControl") -> ActorReport:
+    def run_for(self, control: ActorControl) -> ActorReport:
         report = self.loop.run_for(control)
         self._add_cpu_time(report.times)
         epsilons = f"epsilon {min(report.epsilons):.3g} to {max(report.epsilons):.3g}"
@@ -108,7 +113,7 @@ class Learner(Host):
 
         self.loop = LearnerLoop(blueprint, incarnation, state)
 
-    def run_for(self, control: "LearnerControl") -> tuple[LearnerReport, Version]:
+    def run_for(self, control: LearnerControl) -> tuple[LearnerReport, Version]:
         report = self.loop.run_for(control)
         self._add_cpu_time(report.times)
         loss = f", loss {report.sums['loss'] / report.updates:.3g}" if report.updates else ""

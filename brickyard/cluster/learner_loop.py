@@ -12,9 +12,10 @@ from brickyard.cluster.shard_line import NoAnswer, ShardLine
 from brickyard.core.blueprint import Blueprint
 from brickyard.core.messages import NotYet, SampleRequest, Weights
 from brickyard.core.reports import LearnerReport
+from brickyard.core.torsos import compile_kernels
 from learner.factory import make_learner
 from learner.feed import Feed
-from learner.hardware import choose_hardware, cpu_threads
+from learner.hardware import choose_hardware, cpu_threads, without_denormals
 from learner.prefetch import Prefetcher
 
 RETRY_SECONDS = 0.03
@@ -29,6 +30,7 @@ class LearnerLoop:
         self.learner = make_learner(blueprint, choose_hardware(blueprint.settings), incarnation, time.perf_counter)
         if state:
             self.learner.restore(state)
+        compile_kernels(self.learner.algorithm.online)
         self._publish()
         self._feed = Feed()
         self._line = ShardLine(blueprint.settings.cluster.silence_seconds)
@@ -38,6 +40,7 @@ class LearnerLoop:
         self._publish_seconds = 0.0 if blueprint.on_policy else blueprint.settings.learner.publish_seconds
         self._prefetcher = Prefetcher(self._fetch)
 
+    @without_denormals()
     def run_for(self, control: LearnerControl) -> LearnerReport:
         self._shards = control.shards
         if (threads := cpu_threads(self._settings, control.spare_cpus)) != torch.get_num_threads():

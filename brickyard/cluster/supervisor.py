@@ -25,6 +25,8 @@ from brickyard.training.run import Run
 
 LOOP_SECONDS = 0.05
 QUEUED_CALLS = 2  # so that a worker never idles while its answer travels
+MESSAGE_SECONDS = 0.1
+SHARD_CALLS_PER_SECOND = 100
 FAREWELL_SECONDS = 10.0
 REPLACEMENT_SECONDS = 60.0
 
@@ -95,6 +97,8 @@ class Supervisor:
         # The ladder is spread over the actors that found a place, so it has both its ends on any cluster.
         ranks = {worker.index: rank for rank, worker in enumerate(w for w in fleet.actors[:actors] if w.placed)}
         players = max(1, len(ranks))
+        # A call costs a shard far more than the chunks in it, so a larger fleet calls less often.
+        paces = max(MESSAGE_SECONDS, players / len(fleet.shards) / SHARD_CALLS_PER_SECOND), max(0.05, players / 500)
         at_once = min(players, settings.algorithm.episodes_per_update) if run.blueprint.on_policy else players
         steps_each = math.inf if settings.steps is None else (settings.steps - run.totals.steps) / at_once
         for worker in fleet.actors:
@@ -102,9 +106,10 @@ class Supervisor:
                 leave = worker.index not in ranks
                 rank = ranks.get(worker.index, 0)
                 ladder = rungs(settings, rank, players, run.totals.steps, run.totals.updates)
-                poll_seconds = max(0.05, players / 500)
+                news = None if shards.keys() == process.shards_told else shards
+                process.shards_told = frozenset(shards)
                 show = rank == 0 and run.wants_frames
-                control = ActorControl(seconds, shards, ladder, process.steps + steps_each, poll_seconds, leave, show)
+                control = ActorControl(seconds, news, ladder, process.steps + steps_each, *paces, leave, show)
                 process.calls.append(process.handle.run_for.remote(control))
                 process.farewell = process.calls[-1] if leave else None
 

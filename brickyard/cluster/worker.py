@@ -30,6 +30,7 @@ class Process:
     origin: str = ""  # where its state came from
     ready_at: float | None = None
     steps: int = 0
+    shards_told: frozenset[int] = frozenset()
     load: float = 0.0  # its recent use of CPUs
     farewell: Any = None  # the call with which a leaving actor hands in what it holds
     details: Status = field(default_factory=dict)

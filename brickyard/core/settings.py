@@ -64,6 +64,12 @@ class AlgorithmSettings(Section):
     loss: Literal["huber", "mse"] = setting("huber", "The penalty on the temporal-difference error.")
     target_period_updates: int = setting(500, "Updates between copies to the target network.", ge=1)
     averaged_targets: int = setting(1, "Averaged-DQN's K: how many of the last target copies vote.", ge=1, le=100)
+    gap_increase: float = setting(
+        0.0, "Advantage learning: this share of an action's shortfall from the best comes off its target.", ge=0, lt=1
+    )
+    shift_pixels: int = setting(
+        0, "Q-learning on Atari: the CNN learns from each batch moved at random by up to this much.", ge=0, le=42
+    )
     episodes_per_update: int = setting(1, "Policy gradients: whole games in a round.", ge=1, le=100_000)
     entropy_bonus: float = setting(0.0, "Policy gradients: the weight of the policy's entropy.", ge=0)
     standardise_decay: float = setting(
@@ -125,6 +131,9 @@ class LearnerSettings(Section):
     learning_rate: float = setting(2.5e-4, "The optimiser's step size.", gt=0)
     optimizer_epsilon: float = setting(7.8e-5, "Added to the optimiser's denominator.", gt=0)
     max_grad_norm: float = setting(0.0, "Gradients are scaled down to this norm. 0 leaves them.", ge=0)
+    average_updates: int = setting(
+        0, "Q-learning: the policy is a moving average of the weights over about this many updates. 0 is none.", ge=0
+    )
     publish_seconds: float = setting(0.25, "Least time between broadcasts of the weights through Ray.", ge=0)
 
 

@@ -15,7 +15,7 @@ from brickyard.training.folder import Status
 from brickyard.training.run import Run
 from learner.factory import make_learner
 from learner.feed import Feed
-from learner.hardware import choose_hardware, cpu_threads
+from learner.hardware import choose_hardware, cpu_threads, without_denormals
 from replay_server.pages import pages
 from replay_server.rounds import RoundServer
 from replay_server.server import ReplayServer, make_server
@@ -109,8 +109,9 @@ class LocalRunner:
             return False
         with learner.stopwatch.timing("decoding"):
             learner.accept(learner.unpack(replies, self._random))
-        while not learner.hungry:
-            feed.settle(learner.update())
+        with without_denormals():
+            while not learner.hungry:
+                feed.settle(learner.update())
         self._weights = Weights(learner.version, learner.weights())
         return True
 

@@ -47,4 +47,4 @@ def _load(learner: Learner, path: Path, blueprint: Blueprint) -> None:
     for key in ("dueling", "mlp_activation"):
         if (was := getattr(card.network, key)) != getattr(blueprint.settings.network, key):
             raise BadInput(f"cannot start from {path}: its network.{key} is {was!r}, and this run's is not")
-    learner.algorithm.start_from(weights)
+    learner.start_from(weights)

@@ -2,23 +2,57 @@ import ale_py
 import numpy as np
 import pytest
 
+from actors import atari
 from actors.environments import make_environments
 from brickyard.core.settings import AtariSettings, EnvSettings
 from tests.helpers import BREAKOUT
 
 
+@pytest.mark.parametrize(
+    ("env_id", "game", "max_frames"),
+    [(BREAKOUT, "breakout", 701), ("EnduroNoFrameskip-v4", "enduro", 202), ("AirRaidNoFrameskip-v4", "air_raid", 400)],
+)
+def test_games_equal_those_of_the_emulators_own_vector_environment(monkeypatch, env_id, game, max_frames):
+    """Enduro's whole screen moves, and Air Raid's is taller."""
+    monkeypatch.setattr(atari, "MAX_NOOPS", 1)  # the two draw their number differently
+    envs = make_environments(EnvSettings(env_id), 2, AtariSettings(max_frames=max_frames))
+    options = {"noop_max": 1, "reward_clipping": False, "autoreset_mode": "SameStep"}
+    twin = ale_py.AtariVectorEnv(game, 2, max_num_frames_per_episode=max_frames, **options)
+    np.testing.assert_array_equal(envs.reset(0), twin.reset(seed=0)[0][:, [-1] * 4])
+    endings = set()
+    for actions in np.random.default_rng(0).integers(envs.spaces.actions, size=(max_frames // 4 + 9, 2)):
+        outcome, (stacks, scores, over, out_of_time, info) = envs.step(actions), twin.step(actions)
+        filled = stacks.any((2, 3))  # the twin pads a new game's stack with zeros
+        np.testing.assert_array_equal(outcome.observations[filled], stacks[filled])
+        np.testing.assert_array_equal(outcome.scores, scores)
+        np.testing.assert_array_equal([outcome.ended, outcome.truncated], [over | out_of_time, out_of_time])
+        for env in range(2):
+            np.testing.assert_array_equal(
+                outcome.frames[env], (info["final_obs"] if outcome.ended[env] else stacks)[env, -1]
+            )
+        endings.update(outcome.truncated[outcome.ended].tolist())
+    assert endings == ({True, False} if game == "breakout" else {True})
+
+
 @pytest.mark.parametrize(("env_id", "sticky"), [("ALE/Breakout-v5", 0.25), ("Breakout-v0", 0.25), (BREAKOUT, 0.0)])
 def test_every_breakout_id_has_four_frames_a_step_and_its_own_stickiness(cli, env_id, sticky):
-    actions = np.random.default_rng(0).integers(4, size=(60, 1))
     envs = make_environments(EnvSettings(env_id), 1, AtariSettings())
     envs.reset(7)
-    played = np.array([envs.step(action).frames for action in actions])
-    for probability in (0.0, 0.25):
-        twin = ale_py.AtariVectorEnv("breakout", 1, frameskip=4, repeat_action_probability=probability)
-        twin.reset(seed=7)
-        frames = np.array([twin.step(action)[0][:, -1] for action in actions])
-        assert np.array_equal(played, frames) == (probability == sticky)
+    [emulator] = envs._emulators
+    before = emulator.getFrameNumber()
+    envs.step(np.zeros(1, int))
+    assert (emulator.getFrameNumber() - before, emulator.getFloat("repeat_action_probability")) == (4, sticky)
     assert f"from the environment's id: {sticky:g}." in cli("train", "--env", env_id, "--dry-run").out
+
+
+def test_games_start_after_differing_waits_that_a_seed_repeats():
+    envs, waits = make_environments(EnvSettings(BREAKOUT), 1, AtariSettings()), []
+    for seed in [3, *[None] * 19, 3, None]:
+        envs.reset(seed)
+        waits.append(envs._emulators[0].getEpisodeFrameNumber())
+    assert waits[:2] == waits[-2:]
+    assert len(set(waits)) > 10
+    assert 1 <= min(waits) <= max(waits) <= 30
 
 
 @pytest.mark.parametrize("for_training", [True, False])

@@ -81,6 +81,14 @@ def test_losses_by_hand(double_q, loss, errors, value):
     assert (result.errors.tolist(), result.value.item(), result.logs["q_mean"].item()) == (errors, value, 1.5)
 
 
+def test_advantage_learning_lowers_the_target_of_all_but_the_best_action():
+    algorithm = tabular(gap_increase=0.25, double_q=True, loss="mse")
+    result = algorithm.loss(BATCH)
+    assert result.errors.tolist() == [1, -0.5 - 0.25 * (2 - 1)]  # the target network's gaps here are all 0
+    result.value.backward()
+    assert algorithm.online.head.weight.grad.T.tolist() == [[1.5, -0.5, 0.0], [0.0, 0.0, 0.0]]
+
+
 def test_the_gradient_reaches_only_the_actions_taken():
     algorithm = tabular(double_q=True, loss="mse")
     algorithm.loss(BATCH).value.backward()

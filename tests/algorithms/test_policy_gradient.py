@@ -115,4 +115,6 @@ def test_a_game_with_no_end_is_cut_off_at_its_share_of_the_capacity(train):
 
 
 def test_the_round_that_meets_the_limit_is_learnt_from(train):
-    assert read_lines(train("--episodes", 20, preset="batch-pg") / "metrics.jsonl")[-1]["updates"] == 1
+    settings = {"algorithm.episodes_per_update": 4}
+    folder = train("--episodes", 4, "--env", "CartPole-v1", preset="batch-pg", settings=settings)
+    assert read_lines(folder / "metrics.jsonl")[-1]["updates"] == 1

@@ -1,12 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from torch.nn import functional
 
 from brickyard.core.networks import QNetwork
 from brickyard.core.settings import NetworkSettings
 from brickyard.core.spaces import Spaces
-from brickyard.core.sparse_convolution import sparse_convolution
 from brickyard.core.torsos import Pixels
 
 ATARI = Spaces((84, 84), 4, "uint8", 4)
@@ -47,38 +45,3 @@ def test_in_bf16_close_values_stay_apart():
         network.head.weight.zero_()
         network.head.bias.copy_(torch.tensor([6.0, 6.001, 6.002, 6.003]))
     assert len(set(network.outputs(np.zeros((1, 4, 84, 84), np.uint8))[0])) == 4
-
-
-@pytest.mark.parametrize("changes", [0, 1, 100])
-@pytest.mark.parametrize("centred", [True, False])
-def test_the_sparse_convolution_equals_the_dense_one_with_its_gradients(changes, centred):
-    torch.manual_seed(changes)
-    layer = torch.nn.Conv2d(4, 16, 8, stride=4).to(memory_format=torch.channels_last)
-    reference = torch.randint(256, (1, 4, 84, 60), dtype=torch.uint8)
-    observations = reference.repeat(3, 1, 1, 1)
-    observations.view(-1)[torch.randint(observations.numel(), (changes,))] ^= 0x55
-    if changes:
-        observations[1, :, ::83, ::59] ^= 0xFF  # the corners, whose blocks feed one output and not four
-    sparse = sparse_convolution(layer, observations, reference.float(), 1 / 64, centred)
-    dense = functional.relu(layer((observations.float() - centred * reference) / 64))
-    torch.testing.assert_close(sparse, dense, atol=1e-4, rtol=1e-4)
-    direction = torch.randn_like(dense)
-    gradients = [torch.autograd.grad(outputs, list(layer.parameters()), direction) for outputs in (sparse, dense)]
-    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)
-
-
-def test_the_sparse_convolution_declines_a_busy_picture():
-    noise = torch.randint(256, (1, 4, 84, 84), dtype=torch.uint8)
-    assert sparse_convolution(torch.nn.Conv2d(4, 16, 8, 4), noise, torch.zeros(1, 4, 84, 84), 1, True) is None
-
-
-def test_the_nature_cnn_gives_the_same_values_with_a_still_picture_and_without():
-    random, settings = np.random.default_rng(0), NetworkSettings("nature-cnn", head_scale=10)
-    still = random.integers(256, size=(84, 84), dtype=np.uint8)
-    sparse, dense = QNetwork(settings, ATARI, still), QNetwork(settings, ATARI)
-    dense.load_state_dict(sparse.state_dict())
-    observations = np.tile(still, (3, 4, 1, 1))
-    observations[1:, 2, 30:50, 20:30] = 255
-    values = sparse.outputs(observations)
-    np.testing.assert_allclose(values, dense.outputs(observations), atol=1e-5)
-    assert np.abs(values[0] - values[1]).max() > 1e-3

@@ -21,7 +21,8 @@ cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 @pytest.fixture(scope="module")
 def played():
-    blueprint = blueprint_for(BREAKOUT, {"actors.envs": 1, "learner.batch_size": 8, "learner.batches_per_request": 2})
+    small = {"actors.envs": 1, "learner.batch_size": 8, "learner.batches_per_request": 2}
+    blueprint = blueprint_for(BREAKOUT, small | {"algorithm.shift_pixels": 0, "replay.priority_exponent": 0.3})
     actor, server = Actor(blueprint, np.random.default_rng(0), time.perf_counter), server_for(blueprint)
     for _ in range(80):
         actor.step(Rungs(np.ones(1), np.ones(1, bool)))
@@ -52,6 +53,23 @@ def test_a_restored_learner_goes_on_exactly_as_the_original(played, optimizer):
     assert original.weights() != before
     assert restored.state() == original.state()
     assert restored.version.update == 4
+
+
+def test_the_policy_is_the_moving_average_and_learning_is_untouched_by_it(played):
+    plain, averaged = build(played, average_updates=0), build(played, average_updates=4)
+    expected = safetensors.torch.load(plain.weights())
+    for _ in range(3):
+        learn(plain, played)
+        learn(averaged, played)
+        latest = safetensors.torch.load(plain.weights())
+        expected = {name: 9 / 16 * mean + 7 / 16 * latest[name] for name, mean in expected.items()}  # 2 updates
+    torch.testing.assert_close(safetensors.torch.load(averaged.weights()), expected, atol=1e-6, rtol=1e-6)
+    assert averaged.weights() != plain.weights()
+
+    for saved, span, policy in ((averaged, 4, averaged), (averaged, 0, plain), (plain, 4, plain)):
+        restored = build(played, average_updates=span)
+        restored.restore(saved.state())
+        assert restored.weights() == policy.weights()
 
 
 def test_gradients_are_clipped_to_the_norm(played):

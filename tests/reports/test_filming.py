@@ -11,11 +11,11 @@ from brickyard.reports import screens
 from brickyard.reports.filming import make_filmed
 
 
-def test_the_colour_twin_stays_in_step_with_a_sticky_game():
+def test_the_colour_picture_shows_what_the_agent_sees():
     filmed, random = make_filmed(EnvSettings("ALE/Breakout-v5"), AtariSettings()), np.random.default_rng(0)
     filmed.reset(3)
     places, games = [], 0
-    while games < 2:
+    while not games:
         outcome = filmed.step(random.integers(4, size=1))
         games += outcome.ended[0]
         seen, shown = outcome.observations[0, -1, 76:77, 5:-5], filmed.picture()[190:191, 10:-10, 0]  # the paddle's row

@@ -19,7 +19,8 @@ from brickyard.core.sparse import kernels
 from brickyard.core.sparse.kernels import Changes
 
 SAMPLES_PER_THREAD = 16  # fewer do not repay waking it
-Job, Result = TypeVar("Job"), TypeVar("Result")
+Job = TypeVar("Job")
+Result = TypeVar("Result")
 _helpers = ThreadPoolExecutor(thread_name_prefix="convolutions")
 
 
@@ -32,7 +33,7 @@ def sparse_convolutions(
     """
     stills = _blank_outputs(layers, *still.shape) if centred else _outputs(layers, torch.from_numpy(still) * scale)
     strides = [layer.stride[0] for layer in layers]
-    stacks, still = (np.require(pixels, requirements="CW") for pixels in (stacks, still))
+    stacks, still = (np.require(pixels, requirements=["C", "W"]) for pixels in (stacks, still))
     return _Convolve.apply(stacks, still, scale, strides, *(layer.weight for layer in layers), *stills)
 
 
@@ -73,7 +74,7 @@ def _strips(weight: np.ndarray, stride: int) -> np.ndarray:
 
 
 def _room(count: int, rows: int, columns: int, depth: int) -> Changes:
-    """Enough for every entry to change. Pages that are never written cost nothing."""
+    """Enough for every entry to change."""
     shape = count, rows * columns * depth
     starts = np.empty((count, rows * columns + 1), np.uint32)
     return Changes(starts, np.empty(shape, np.uint8), np.empty(shape, np.float32))

@@ -4,10 +4,12 @@ A layer's input is cut into square blocks as wide as its stride. A block feeds `
 those is one *strip* in memory. Outputs have a margin of `taps - 1` all round, so that no strip is cut short.
 
 Nothing here checks an index. Each kernel has one signature, as numba's disk cache is not safe when several processes
-add different ones at once.
+add different ones at once. That cache follows this file alone: after editing `lanes.py`, delete `__pycache__`.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -15,8 +17,15 @@ from numba import njit
 from brickyard.core.sparse.lanes import add_scaled, dot, load, store
 
 ZERO = np.float32(0)
-compiled = njit(cache=True, nogil=True, error_model="numpy")
+unsigned: Any = np.uint64  # an index of this type spares numba its test for a negative one
 inlined = njit(inline="always")
+
+
+def compiled(kernel: Callable[..., None]) -> Callable[..., None]:
+    dispatcher = njit(nogil=True, error_model="numpy")(kernel)
+    with suppress(RuntimeError):  # no folder can be written to, so each process compiles for itself
+        dispatcher.enable_caching()
+    return dispatcher
 
 
 class Changes(NamedTuple):
@@ -43,30 +52,33 @@ def changed_pixels(stacks: np.ndarray, still: np.ndarray, found: Changes) -> Non
         seen = stacks[sample].reshape(-1).view(np.uint32)
         differs.fill(0)
         for frame in range(frames):
-            first = np.uint64(frame * len(differs))
-            for word in range(np.uint64(len(differs))):
+            first = unsigned(frame * len(differs))
+            for word in range(unsigned(len(differs))):
                 later[first + word] = seen[first + word]
                 differs[word] |= seen[first + word] ^ words[word]
         starts, places, values = found.starts[sample], found.places[sample], found.values[sample]
-        entry = np.uint64(0)
+        entry = unsigned(0)
         for row in range(height // 4):
             for column in range(columns):
                 starts[row * columns + column] = entry
-                corner, down = np.uint64(row * width + column), np.uint64(columns)
-                if not differs[corner] | differs[corner + down] | differs[corner + down + down] | differs[
-                    corner + down + down + down
-                ]:
+                corner, down = unsigned(row * width + column), unsigned(columns)
+                if (
+                    not differs[corner]
+                    | differs[corner + down]
+                    | differs[corner + down + down]
+                    | differs[corner + down + down + down]
+                ):
                     continue
                 for line in range(4):
                     for frame in range(frames):
-                        word = corner + np.uint64(line * columns + frame * len(differs))
+                        word = corner + unsigned(line * columns + frame * len(differs))
                         before, after = np.int64(words[word]), np.int64(later[word])
                         if before != after:
                             for x in range(4):
                                 change = (after >> 8 * x & 255) - (before >> 8 * x & 255)
                                 # Writing every entry and counting only some is faster than a branch.
                                 places[entry], values[entry] = (4 * line + x) * frames + frame, change
-                                entry += np.uint64(change != 0)
+                                entry += unsigned(change != 0)
         starts[-1] = entry
 
 
@@ -86,13 +98,13 @@ def forward(given: Changes, weights: np.ndarray, still: np.ndarray, stride: int,
         starts, places, values = given.starts[sample], given.places[sample], given.values[sample]
         for row in range(height + margin):
             for column in range(width + margin):
-                block = np.uint64(row * (width + margin) + column)
-                first, end = starts[block], starts[block + np.uint64(1)]
+                block = unsigned(row * (width + margin) + column)
+                first, end = starts[block], starts[block + unsigned(1)]
                 if first == end:
                     continue
                 for y in range(max(row, margin), min(row + taps, height + margin)):
                     for x in range(column, column + taps):
-                        touched[np.uint64(y), np.uint64(x)] = True
+                        touched[unsigned(y), unsigned(x)] = True
                     at, table = (y * sums.shape[1] + column) * features, (y - row) * depth * strip
                     if strip % 96 == 0:
                         _add_strip(sums, at, weights, table, places, values, first, end, 96)
@@ -102,24 +114,27 @@ def forward(given: Changes, weights: np.ndarray, still: np.ndarray, stride: int,
                         _add_strip(sums, at, weights, table, places, values, first, end, 32)
 
         for y in range(height):
-            inner, outer = np.uint64(((y + margin) * sums.shape[1] + margin) * features), np.uint64(y * width * features)
-            for along in range(np.uint64(width * features)):
+            inner, outer = (
+                unsigned(((y + margin) * sums.shape[1] + margin) * features),
+                unsigned(y * width * features),
+            )
+            for along in range(unsigned(width * features)):
                 before = flat_still[outer + along]
                 flat_sums[inner + along] = max(before + flat_sums[inner + along], ZERO) - max(before, ZERO)
 
         starts, places, values = found.starts[sample], found.places[sample], found.values[sample]
-        entry = np.uint64(0)
+        entry = unsigned(0)
         for row in range(height // stride):
             for column in range(width // stride):
                 starts[row * (width // stride) + column] = entry
                 for down in range(stride):
                     for across in range(stride):
-                        y, x = np.uint64(row * stride + down + margin), np.uint64(column * stride + across + margin)
+                        y, x = unsigned(row * stride + down + margin), unsigned(column * stride + across + margin)
                         if touched[y, x]:
                             for feature in range(features):
                                 change = sums[y, x, feature]
                                 places[entry], values[entry] = (down * stride + across) * features + feature, change
-                                entry += np.uint64(change != 0)
+                                entry += unsigned(change != 0)
         starts[-1] = entry
         sums.fill(0)
         touched.fill(False)
@@ -156,10 +171,10 @@ def backward(
                 corner = (row * width + column) * stride * features
                 inner_corner = ((row * stride + margin) * d_sums.shape[1] + column * stride + margin) * features
                 for entry in range(starts[block], starts[block + 1]):
-                    at = np.uint64(corner + in_still[places[entry]])
+                    at = unsigned(corner + in_still[places[entry]])
                     before = flat_still[at]
                     passed = d_values[entry] * np.float32(values[entry] + max(before, ZERO) > 0)
-                    flat_d_sums[np.uint64(inner_corner + in_sums[places[entry]])] = passed
+                    flat_d_sums[unsigned(inner_corner + in_sums[places[entry]])] = passed
                     flat_d_still[at] += passed - d_values[entry] * np.float32(before > 0)
 
         starts, places, values = given.starts[sample], given.places[sample], given.values[sample]

@@ -5,13 +5,14 @@ from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 FLOAT, INTEGER = ir.FloatType(), ir.IntType(32)
 PIECE = ir.VectorType(FLOAT, 16)  # a run is whole pieces. LLVM fits them to whatever registers the CPU has
 ANY_ORDER = ("contract", "reassoc", "nsz")
+intrinsic: Any = extending.intrinsic  # callers leave out the first argument
 
 
 class Lanes(types.Type):
@@ -67,7 +68,9 @@ def add_scaled(_: Any, total: Any, scale: Any, lanes: Any) -> Any:
 @intrinsic
 def dot(_: Any, left: Any, right: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        products = map(partial(builder.fmul, flags=ANY_ORDER), *(cgutils.unpack_tuple(builder, run) for run in arguments))
+        products = map(
+            partial(builder.fmul, flags=ANY_ORDER), *(cgutils.unpack_tuple(builder, run) for run in arguments)
+        )
         piece = reduce(partial(builder.fadd, flags=ANY_ORDER), products)
         kind = ir.FunctionType(FLOAT, [FLOAT, PIECE])
         add_up = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{PIECE.count}f32")
