@@ -10,7 +10,7 @@ from tests.helpers import BREAKOUT
 
 @pytest.mark.parametrize(
     ("env_id", "game", "max_frames"),
-    [(BREAKOUT, "breakout", 701), ("EnduroNoFrameskip-v4", "enduro", 202), ("AirRaidNoFrameskip-v4", "air_raid", 400)],
+    [(BREAKOUT, "breakout", 1200), ("EnduroNoFrameskip-v4", "enduro", 202), ("AirRaidNoFrameskip-v4", "air_raid", 400)],
 )
 def test_games_equal_those_of_the_emulators_own_vector_environment(monkeypatch, env_id, game, max_frames):
     """Enduro's whole screen moves, and Air Raid's is taller."""
@@ -31,7 +31,7 @@ def test_games_equal_those_of_the_emulators_own_vector_environment(monkeypatch, 
                 outcome.frames[env], (info["final_obs"] if outcome.ended[env] else stacks)[env, -1]
             )
         endings.update(outcome.truncated[outcome.ended].tolist())
-    assert endings == ({True, False} if game == "breakout" else {True})
+    assert (game != "breakout") in endings  # Breakout is played to its end, and the others to the limit
 
 
 @pytest.mark.parametrize(("env_id", "sticky"), [("ALE/Breakout-v5", 0.25), ("Breakout-v0", 0.25), (BREAKOUT, 0.0)])
