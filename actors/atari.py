@@ -57,7 +57,7 @@ def _actions_and_screen(game: str, full_action_space: bool) -> tuple[list[ale_py
 class AtariGames:
     """84x84 grey frames in stacks of 4. The id's own frame skip is ignored, so it is never applied twice.
 
-    It plays as `ale_py.AtariVectorEnv` does, which shrinks every screen whole and takes half as long again.
+    It plays as `ale_py.AtariVectorEnv` does, pixel for pixel. That shrinks every screen whole, and is slower.
     """
 
     def __init__(self, rules: dict[str, Any], count: int, settings: AtariSettings) -> None:
@@ -86,7 +86,7 @@ class AtariGames:
     def step(self, actions: np.ndarray) -> Outcome:
         played = zip(*(self._play(game, action) for game, action in enumerate(actions.tolist())), strict=True)
         points, over, out_of_time, lost_life = map(np.array, played)
-        frames, ended, scores = self._shrink(self._screens.max(0)), over | out_of_time, points.astype(np.float64)
+        frames, ended, scores = self._frames(), over | out_of_time, points.astype(np.float64)
         self._observations = np.concatenate([self._observations[:, 1:], frames[:, None]], axis=1)
         if ended.any():
             self._restart(np.flatnonzero(ended))
@@ -96,6 +96,9 @@ class AtariGames:
 
     def close(self) -> None:
         self._emulators = []
+
+    def _frames(self) -> np.ndarray:
+        return self._shrink(np.maximum(*self._screens, out=self._screens[0]))
 
     def _play(self, game: int, action: int) -> tuple[int, bool, bool, bool]:
         """Returns the points, and whether the game is over, is out of time, and has lost a life."""
@@ -125,4 +128,4 @@ class AtariGames:
             self._screens[1, game] = 0
             emulator.getScreenGrayscale(self._screens[0, game])
             self._lives[game], self._frames_left[game] = emulator.lives(), self._settings.max_frames
-        self._observations[games] = self._shrink(self._screens.max(0))[games, None]
+        self._observations[games] = self._frames()[games, None]

@@ -52,7 +52,7 @@ no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine w
         ("--actors 4000", "do not fit"),
         ("--steps 1.5", "steps = 1.5"),
         ("--seed -1", "seed = -1"),
-        ("--set replay.capacity=5000", "replay.warmup_steps (10,000) is above replay.capacity (5,000)"),
+        ("--set replay.capacity=2000", "replay.warmup_steps (5,000) is above replay.capacity (2,000)"),
         ("--set replay.capacity=10 --set replay.warmup_steps=5", "must hold a chunk"),
         ("--set replay.capacity=1e11", "lower replay.capacity to"),
         ("--set replay.max_bytes=1000", "index alone"),

@@ -86,7 +86,7 @@ def test_bf16_gives_nearly_the_same_priorities(played):
 
 
 def test_non_finite_weights_are_neither_published_nor_saved(played):
-    learner = build(played)
+    learner = build(played, average_updates=0)
     learner.algorithm.online.head.bias.data[0] = torch.nan
     for action in (learner.weights, learner.state, lambda: learn(learner, played)):
         with pytest.raises(NonFinite, match="loss"):

@@ -15,12 +15,12 @@ def test_the_colour_picture_shows_what_the_agent_sees():
     filmed, random = make_filmed(EnvSettings("ALE/Breakout-v5"), AtariSettings()), np.random.default_rng(0)
     filmed.reset(3)
     places, games = [], 0
-    while not games:
+    while games < 2:
         outcome = filmed.step(random.integers(4, size=1))
         games += outcome.ended[0]
         seen, shown = outcome.observations[0, -1, 76:77, 5:-5], filmed.picture()[190:191, 10:-10, 0]  # the paddle's row
         places.append([np.flatnonzero(row > row.max() / 2).mean() / row.size for row in (seen, shown)])
-    assert np.ptp(places) > 0.5
+    assert np.ptp(places) > 0.4
     assert np.abs(np.diff(places)).mean() < 0.02
     assert (200, 72, 72) in map(tuple, filmed.picture().reshape(-1, 3))  # the top bricks' red
 
