@@ -14,7 +14,7 @@ from brickyard.core.user_code import import_object
 
 ACTIVATIONS = {"relu": nn.ReLU, "leaky-relu": nn.LeakyReLU, "tanh": nn.Tanh}
 SPARSE_FROM_SAMPLES = 4
-DENSE_FROM_SHARE = 0.25  # of the pixels changed, at which ordinary convolutions are as fast
+DENSE_FROM_SHARE = 0.2  # of the pixels changed. For the Nature CNN the two ways are about as fast there
 
 
 class Pixels(nn.Module):
