@@ -22,6 +22,7 @@ from brickyard.core.networks import QNetwork
 from brickyard.core.settings import LearnerSettings, ReplaySettings, Settings
 from brickyard.training.planning import make_plan
 from learner.delivery import Delivery
+from learner.hardware import choose_hardware
 
 RANDOM = np.random.default_rng(0)
 
@@ -108,9 +109,10 @@ def dense_flops(settings: Settings) -> float:
 
 
 def learning(seconds: float) -> None:
-    square = torch.randn(1024, 1024)
+    on_cpu = Settings(learner=LearnerSettings(device="cpu"))
+    square = torch.randn(1024, 1024, dtype=torch.bfloat16 if choose_hardware(on_cpu).bf16 else torch.float32)
     flops = rate(lambda: 2 * len(square @ square) ** 3, seconds / 2)
-    show("matrix multiplication, fp32", flops / 1e9, "GFLOPS")
+    show(f"matrix multiplication, {square.dtype}", flops / 1e9, "GFLOPS")
     for torso, batch_size in (("small-cnn", 64), ("nature-cnn", 32), ("nature-cnn", 256)):
         settings = plain_dqn(torso, batch_size, 512 // batch_size)
         settings = replace(settings, learner=replace(settings.learner, device="cpu"))
