@@ -7,7 +7,7 @@ import time
 import psutil
 
 MEMORY_SECONDS = 3.0
-HYSTERESIS_CPUS = 0.6
+FREE_TO_TAKE, FREE_TO_KEEP = 0.9, 0.8  # shares of a CPU
 
 
 def smoothed(before: float, cpu_seconds: float, seconds: float) -> float:
@@ -17,8 +17,9 @@ def smoothed(before: float, cpu_seconds: float, seconds: float) -> float:
 
 
 def whole_cpus(before: int, free: float) -> int:
-    """A CPU that is mostly free counts. One that is mostly taken would stall the learner's other threads."""
-    return before if abs(free - before) < HYSTERESIS_CPUS else max(1, round(free))
+    """Only a CPU that is all but free counts: whenever one thread is interrupted, the others wait for it."""
+    least, most = (math.floor(free + 1 - share) for share in (FREE_TO_TAKE, FREE_TO_KEEP))
+    return max(1, least, min(before, most))
 
 
 class SpareCpus:

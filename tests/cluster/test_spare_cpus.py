@@ -8,9 +8,9 @@ from brickyard.cluster.spare_cpus import SpareCpus, smoothed, whole_cpus
 
 
 @pytest.mark.parametrize(
-    ("before", "free", "count"), [(1, 1.8, 2), (2, 1.2, 1), (1, 1.55, 1), (2, 1.45, 2), (1, -7, 1)]
+    ("before", "free", "count"), [(1, 1.95, 2), (2, 1.7, 1), (1, 1.85, 1), (2, 1.85, 2), (8, 4.5, 4), (1, -7, 1)]
 )
-def test_a_mostly_free_cpu_counts_and_the_count_does_not_flap(before, free, count):
+def test_an_all_but_free_cpu_counts_and_the_count_does_not_flap(before, free, count):
     assert whole_cpus(before, free) == count
 
 
@@ -21,7 +21,7 @@ def test_a_load_is_forgotten_at_the_same_pace_whatever_the_length_of_the_reports
     assert stepwise == pytest.approx(smoothed(1, 0.6, 3)) == pytest.approx(0.2 + 0.8 / math.e)
 
 
-@pytest.mark.parametrize(("idle", "actors", "count"), [(60, 0.2, 4), (60, 1.9, 2), (1, 0.2, 2), (0, 0.2, 1)])
+@pytest.mark.parametrize(("idle", "actors", "count"), [(60, 0.05, 4), (60, 1.9, 2), (1, 0.2, 2), (0, 0.2, 1)])
 def test_both_the_allotment_and_other_programs_limit_the_learner(monkeypatch, idle, actors, count):
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(spare_cpus, "time", SimpleNamespace(monotonic=lambda: clock.now))

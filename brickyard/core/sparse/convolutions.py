@@ -4,10 +4,9 @@ In many games most of the screen stands still, and ReLU silences much of the res
 picture's does so for any nearby weights too, so leaving it out changes neither the result nor the gradient.
 """
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from itertools import pairwise, starmap
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,11 +16,9 @@ from torch.nn import functional
 
 from brickyard.core.sparse import kernels
 from brickyard.core.sparse.kernels import Changes
+from brickyard.core.sparse.threads import together
 
 SAMPLES_PER_THREAD = 16  # fewer do not repay waking it
-Job = TypeVar("Job")
-Result = TypeVar("Result")
-_helpers = ThreadPoolExecutor(thread_name_prefix="convolutions")
 
 
 def sparse_convolutions(
@@ -80,11 +77,6 @@ def _room(count: int, rows: int, columns: int, depth: int) -> Changes:
     return Changes(starts, np.empty(shape, np.uint8), np.empty(shape, np.float32))
 
 
-def _together(work: Callable[[Job], Result], jobs: list[Job]) -> list[Result]:
-    others = [_helpers.submit(work, job) for job in jobs[1:]]
-    return [work(jobs[0]), *(other.result() for other in others)]
-
-
 class _Convolve(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -112,7 +104,7 @@ class _Convolve(torch.autograd.Function):
 
         threads = max(1, min(torch.get_num_threads(), len(stacks) // SAMPLES_PER_THREAD))
         bounds = [len(stacks) * thread // threads for thread in range(threads + 1)]
-        context.done = _together(work, list(starmap(slice, pairwise(bounds))))
+        context.done = together(work, list(starmap(slice, pairwise(bounds))))
         context.layers, context.weights, context.strides, context.scale = layers, weights, strides, scale
         return torch.from_numpy(outputs.reshape(len(stacks), -1))
 
@@ -134,7 +126,7 @@ class _Convolve(torch.autograd.Function):
                 d_found = d_given
             return d_strips + d_stills
 
-        sums = [sum(rest, first) for first, *rest in zip(*_together(work, context.done), strict=True)]
+        sums = [sum(rest, first) for first, *rest in zip(*together(work, context.done), strict=True)]
         for index, (weight, stride) in enumerate(zip(context.weights, context.strides, strict=True)):
             d_strips, sums[index] = sums[index], np.empty_like(weight)
             blocked = _by_block(sums[index], stride)
