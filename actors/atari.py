@@ -98,7 +98,8 @@ class AtariGames:
         self._emulators = []
 
     def _frames(self) -> np.ndarray:
-        return self._shrink(np.maximum(*self._screens, out=self._screens[0]))
+        earlier, later = self._screens
+        return self._shrink(np.maximum(earlier, later, out=earlier))
 
     def _play(self, game: int, action: int) -> tuple[int, bool, bool, bool]:
         """Returns the points, and whether the game is over, is out of time, and has lost a life."""
