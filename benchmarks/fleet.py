@@ -37,7 +37,8 @@ SETTINGS = {
 def usage(status: Status) -> dict[str, float]:
     """CPU seconds so far, by role, and the bytes that have crossed the machine's network interfaces."""
     driver, roles = psutil.Process(), {worker["pid"]: worker["role"] for worker in status["workers"]}
-    used = defaultdict[str, float](float, bytes=psutil.net_io_counters().bytes_sent)
+    cards = psutil.net_io_counters(pernic=True).values()
+    used = defaultdict[str, float](float, bytes=sum(card.bytes_sent for card in cards))
     for process in [driver, *driver.children(recursive=True)]:
         used["driver" if process == driver else roles.get(process.pid, "ray")] += sum(process.cpu_times()[:2])
     return used
