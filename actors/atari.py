@@ -1,4 +1,4 @@
-"""Atari games, preprocessed by the emulator's own vector environment."""
+"""Atari games on bare emulators, with the usual preprocessing."""
 
 from functools import cache
 from typing import Any

@@ -1,6 +1,7 @@
 """Each part alone on one core, against its limit: the bare emulator, or this CPU's matrix multiplication."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 import ale_py
@@ -16,7 +17,7 @@ from actors.environments import make_environments
 from actors.exploration import rungs
 from benchmarks.learner_alone import our_rate, plain_dqn
 from benchmarks.recording import BREAKOUT, draw, filled_server, recorded
-from benchmarks.timing import rate
+from benchmarks.timing import rate, rates
 from brickyard.core.messages import PriorityUpdate, unpack_chunks
 from brickyard.core.networks import QNetwork
 from brickyard.core.settings import LearnerSettings, ReplaySettings, Settings
@@ -31,7 +32,7 @@ def show(part: str, value: float, unit: str, limit: float | None = None) -> None
     print(f"{part:<46}{value:>11,.0f} {unit:<11}{f'{value / limit:.0%} of its limit' if limit else ''}", flush=True)
 
 
-def emulator_rate(seconds: float) -> float:
+def bare_emulator() -> Callable[[], int]:
     """Steps of 4 frames, with no picture read."""
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     game = ale_py.ALEInterface()
@@ -46,7 +47,7 @@ def emulator_rate(seconds: float) -> float:
                 game.reset_game()
         return 100
 
-    return rate(play, seconds)
+    return play
 
 
 def acting(seconds: float) -> None:
@@ -61,10 +62,13 @@ def acting(seconds: float) -> None:
         actor.take_message()
         return count
 
-    show("bare emulator", limit := emulator_rate(seconds), "steps/s")
-    preprocessed = rate(lambda: len(envs.step(RANDOM.integers(4, size=count)).scores), seconds)
+    def preprocess() -> int:
+        return len(envs.step(RANDOM.integers(4, size=count)).scores)
+
+    limit, preprocessed, acted = rates([bare_emulator(), preprocess, act], seconds)
+    show("bare emulator", limit, "steps/s")
     show("emulator with preprocessing", preprocessed, "steps/s", limit)
-    show("actor, small CNN", rate(act, seconds), "steps/s", limit)
+    show("actor, small CNN", acted, "steps/s", limit)
 
 
 def replaying(capacity: int, seconds: float) -> None:

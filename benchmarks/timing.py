@@ -2,6 +2,9 @@
 
 import time
 from collections.abc import Callable
+from statistics import fmean
+
+TURN_SECONDS = 0.25
 
 
 def rate(work: Callable[[], int], seconds: float, warm_ups: int = 2) -> float:
@@ -12,3 +15,9 @@ def rate(work: Callable[[], int], seconds: float, warm_ups: int = 2) -> float:
     while (elapsed := time.perf_counter() - start) < seconds:
         done += work()
     return done / elapsed
+
+
+def rates(works: list[Callable[[], int]], seconds: float) -> list[float]:
+    """Each for about `seconds`, in short turns, so that a machine whose speed drifts slows them all alike."""
+    turns = [[rate(work, TURN_SECONDS, 1) for work in works] for _ in range(1 + round(seconds / TURN_SECONDS))]
+    return [fmean(column) for column in zip(*turns, strict=True)]
