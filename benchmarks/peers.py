@@ -77,7 +77,7 @@ def stable_baselines3(game: str, batch_size: int, seconds: float) -> list[Point]
         policy_kwargs={"optimizer_kwargs": {"fused": True}},
         device="cpu",
     )
-    model.policy.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.policy.to(memory_format=torch.channels_last)  # type: ignore[call-overload, unused-ignore]
     points: list[Point] = []
 
     def goes_on(*_: Any) -> bool:
