@@ -37,7 +37,8 @@ def test_breakout_trains_on_a_private_ray_and_ctrl_c_saves_and_cleans_up(tmp_pat
         addresses = set(listening_addresses(family))
         assert addresses
         assert all(address.is_loopback for address in addresses)
-        [head] = [p.environ() for p in family if any(part.endswith("dashboard.py") for part in p.cmdline())]
+        # By its script alone: on Python 3.13 its children repeat its arguments after their own.
+        [head] = [p.environ() for p in family if any(part.endswith("dashboard.py") for part in p.cmdline()[:2])]
         assert head["RAY_USAGE_STATS_ENABLED"] == "0"
         assert head["HOME"] != os.environ["HOME"]
         assert Path(head["HOME"], "ray_bootstrap_config.yaml").exists()  # so it asks no cloud where it is
