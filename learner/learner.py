@@ -153,15 +153,18 @@ class Learner:
     def _work_through(self, batches: Batches) -> Generator[None, None, list[PriorityUpdate]]:
         self._normalise(batches)
         updates: list[list[Result]] = []
-        for index in range(len(batches)):
+        algorithm, count, upcoming = self.algorithm, len(batches), None
+        for index in range(count):
             with self.stopwatch.timing("decoding"):
-                data = batches.decode(index)
+                data = batches.decode(index) if upcoming is None else upcoming
+                upcoming = batches.decode(index + 1) if algorithm._helper and index + 1 < count else None
+            algorithm._upcoming = upcoming
             updates.append([])
             for result in self._update(data):
                 updates[-1].append(result)
                 yield
             self.version = self.version._replace(update=self.version.update + 1)
-            self.algorithm.after_update(self.version.update)
+            algorithm.after_update(self.version.update)
         self._average.follow(len(updates))
         return batches.priority_updates(self._log(updates, batches.steps_per_sample))
 

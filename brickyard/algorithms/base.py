@@ -82,6 +82,7 @@ class Algorithm(nn.Module):
     accumulates_gradients: ClassVar[bool] = False  # an update's minibatches make one step of the optimisers, together
     settings: Any
     _helper: Executor | None = None  # the learner's, where a second thread pays
+    _upcoming: Any = None  # with a helper, the next update's data, if the learner has it
 
     def __init__(self, spec: RunSpec) -> None:
         super().__init__()

@@ -62,6 +62,7 @@ class DQN(Algorithm):
     settings: DQNSettings
     online: nn.Module
     target: nn.Module
+    _ahead: tuple[Batch, Callable[[], Tensor]] | None = None  # a batch whose targets are under way
 
     def __init__(self, spec: RunSpec) -> None:
         super().__init__(spec)
@@ -108,7 +109,7 @@ class DQN(Algorithm):
     def loss(self, batch: Batch) -> Loss:
         if self.settings.quantiles:
             return self._quantile_loss(batch)
-        targets = self._meanwhile(self.targets, batch)
+        targets = self._begin_targets(batch)
         values = self._q(self.online, batch.observations)
         q, wanted = self._whole(values.gather(-1, batch.actions[..., None]).squeeze(-1)), targets()
         if self.settings.gap_increase:  # Bellemare et al. (2016), with the online network's gaps, which cost nothing
@@ -148,6 +149,14 @@ class DQN(Algorithm):
         """Of the errors, so that the loss and the priorities are the same for rewards of any size."""
         return getattr(getattr(self.online, "reward_scale", None), "unit", None)
 
+    def _begin_targets(self, batch: Batch) -> Callable[[], Tensor]:
+        """And those of the next batch, where they rest on the target network alone, so that no update waits for any."""
+        ahead, self._ahead = self._ahead, None
+        targets = ahead[1] if ahead and ahead[0] is batch else self._meanwhile(self.targets, batch)
+        if self._upcoming is not None and not self.settings.double_q:
+            self._ahead = self._upcoming, self._meanwhile(self.targets, self._upcoming)
+        return targets
+
     def _quantile_targets(self, batch: Batch) -> Tensor:
         following, spaces = batch.next_observations, self.spec.spaces
         quantiles = self.target(following, each=True)
@@ -156,7 +165,7 @@ class DQN(Algorithm):
 
     def _quantile_loss(self, batch: Batch) -> Loss:
         """Its errors are those of the means, so that first priorities and later ones are alike."""
-        targets, spaces = self._meanwhile(self.targets, batch), self.spec.spaces
+        targets, spaces = self._begin_targets(batch), self.spec.spaces
         every = self.online(batch.observations, each=True)
         taken, wanted = quantiles_of(every, batch.actions, spaces), targets().reshape(len(batch.actions), -1)
         q, unit = taken.detach().mean(1), 1 if self._unit is None else self._unit
@@ -177,6 +186,9 @@ class DQN(Algorithm):
         return frozen if snapshots == 1 else AveragedTarget(frozen, snapshots)
 
     def _copy_target(self) -> None:
+        if self._ahead:  # they are the old target network's, and may still be reading it
+            self._ahead[1]()
+            self._ahead = None
         snapshot = self.target.make_room() if isinstance(self.target, AveragedTarget) else self.target
         snapshot.load_state_dict(self.online.state_dict())
 

@@ -122,7 +122,7 @@ class NetworkSettings(Section):
     image_encoders: bool = setting(
         False, "`mlp` reads each image in an observation through convolutions of its own.", fixed=True
     )
-    sparse: Literal["auto", False] = setting("auto", "`false` leaves a CPU's convolutions to torch.")
+    sparse: Literal["auto", False] = setting("auto", "`false` leaves a CPU's CNN to torch.")
 
 
 @dataclass(frozen=True)

@@ -122,7 +122,7 @@ class QNetwork(Network):
         self.dueling, self.values_each = settings.dueling, values_each
         if settings.dueling and settings.dueling_streams and settings.torso == "nature-cnn" and not memory_size:
             layers: Any = self.torso
-            layers[1] = nn.Linear(layers[1].in_features, 2 * layers[1].out_features)
+            layers[1] = type(layers[1])(layers[1].in_features, 2 * layers[1].out_features)
             self.head = TwoStreams(self.head, values_each)  # type: ignore[assignment]
         self.reward_scale = RewardScale() if settings.normalise_rewards else None
 

@@ -18,7 +18,8 @@ from brickyard.networks.normalisers import LIMIT
 
 ACTIVATIONS = {"relu": nn.ReLU, "leaky-relu": nn.LeakyReLU, "tanh": nn.Tanh}
 SPARSE_FROM_SAMPLES, TIMED_SAMPLES = 4, 128
-DENSE_FROM_SHARE = 0.2  # of the pixels changed. For the Nature CNN the two ways are about as fast there
+DENSE_FROM_SHARE = 1 / 3  # of the pixels changed. The two ways are about as fast there
+GATHERING_IN_SAMPLES = 24, 14  # what a linear layer pays to pick out its live weights, without and with a gradient
 
 
 class Pixels(nn.Module):
@@ -114,12 +115,11 @@ class Convolutions(nn.Module):
             return sparse_convolutions(layers, observations.numpy(), still, self.pixels.scale, self.still is None)
 
     def _dense(self, observations: Tensor, background: Tensor) -> Tensor:
-        from brickyard.networks.bf16_pixels import bf16_pixels
+        from brickyard.networks.pixel_kernels import bf16_pixels, fp32_pixels
 
         reference = background if self.still is None else self.pixels.reference
-        if torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16:
-            return self._convolve(bf16_pixels(observations, reference[0, 0], self.pixels.scale))
-        return self._convolve(self.pixels(observations, reference))
+        bf16 = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
+        return self._convolve((bf16_pixels if bf16 else fp32_pixels)(observations, reference[0, 0], self.pixels.scale))
 
     def _convolve(self, planes: Tensor) -> Tensor:
         """Flattening in memory order saves a copy."""
@@ -134,6 +134,28 @@ class Convolutions(nn.Module):
             and (observations.dtype, self.first.weight.dtype) == (torch.uint8, torch.float32)
             and observations.shape[1:] == self.pixels.reference.shape[1:]
         )
+
+
+class LinearAfterRelu(nn.Linear):
+    """On a CPU in fp32 it skips the inputs that are 0 in the whole batch. In bf16 each new shape would be compiled."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        cost = GATHERING_IN_SAMPLES[torch.is_grad_enabled()]
+        if self._suits_kernels(input) and len(input) > cost:
+            live = input.detach().any(0).nonzero()[:, 0]
+            if (1 - len(live) / self.in_features) * len(input) > cost:
+                return self.skipping(input, live)
+        return super().forward(input)
+
+    def skipping(self, inputs: Tensor, live: Tensor) -> Tensor:
+        from brickyard.networks.sparse.linear import SparseLinear
+
+        return SparseLinear.apply(inputs, self.weight, self.bias, live)
+
+    def _suits_kernels(self, inputs: Tensor) -> bool:
+        if torch.compiler.is_compiling() or not inputs.is_cpu or torch.is_autocast_enabled("cpu"):
+            return False
+        return inputs.shape[1:] == self.weight.shape[1:] and inputs.dtype == self.weight.dtype == torch.float32
 
 
 def choose_kernels_by_timing(network: nn.Module) -> None:
@@ -164,7 +186,8 @@ def make_torso(settings: NetworkSettings, spaces: Spaces, reference: np.ndarray 
         pixels = Pixels(spaces, divisor=255, normalise=settings.normalise_observations)
         still = reference if reference is not None and sparse and reference.any() else None
         cnn = Convolutions(pixels, (32, 64, 64), still is not None, still)
-        return nn.Sequential(cnn, nn.Linear(cnn.features, 512), nn.ReLU(inplace=True)), 512
+        linear = (LinearAfterRelu if cnn.sparse else nn.Linear)(cnn.features, 512)
+        return nn.Sequential(cnn, linear, nn.ReLU(inplace=True)), 512
     # With the still scenery subtracted, the few moving pixels are most of the input.
     cnn = Convolutions(Pixels(spaces, divisor=32, normalise=settings.normalise_observations), (16, 32, 32), sparse)
     if reference is not None:

@@ -109,7 +109,8 @@ def test_a_device_picks_patches_apart_as_a_loop_does(position, compiled, monkeyp
 
 @pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS if "dqn" in name])
 def test_targets_from_a_helper_thread_change_no_bit(algorithm):
-    spec, states = toy_spec(algorithm, True), []
+    """The target network is copied after the tenth update, when the eleventh's targets may have been begun."""
+    spec, states = toy_spec(algorithm, True, batch_size=8, batches_per_request=12), []
     replies = next(toy_data(spec, toy_learner(spec, "cpu")))
     for helped in (False, True):
         learner = toy_learner(spec, "cpu")

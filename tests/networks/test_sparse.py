@@ -1,4 +1,4 @@
-"""The sparse convolutions against torch's own."""
+"""The sparse layers against torch's own."""
 
 import copy
 
@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from brickyard.core.settings import NetworkSettings
 from brickyard.core.spaces import Spaces
 from brickyard.networks.augmentation import add_random_shift
-from brickyard.networks.bf16_pixels import bf16_pixels
 from brickyard.networks.fastest import Fastest
 from brickyard.networks.heads import QNetwork
+from brickyard.networks.pixel_kernels import bf16_pixels, fp32_pixels
+from brickyard.networks.torsos import LinearAfterRelu
 
 ATARI = Spaces((84, 84), 4, "uint8", 4)
 
@@ -102,11 +103,35 @@ def test_a_non_finite_weight_reaches_the_output(torso):
 
 
 @pytest.mark.parametrize("torso", ["small-cnn", "nature-cnn"])
-def test_pixels_become_the_bf16_that_torch_makes_of_them(torso):
+@pytest.mark.parametrize(("convert", "dtype"), [(bf16_pixels, torch.bfloat16), (fp32_pixels, torch.float32)])
+def test_pixels_become_the_floats_that_torch_makes_of_them(torso, convert, dtype):
     cnn, stacks = scene(torso, 0, 5, 3)
-    found = bf16_pixels(stacks, cnn.pixels.reference[0, 0], cnn.pixels.scale)
-    assert torch.equal(found, cnn.pixels(stacks).bfloat16())
+    found = convert(stacks, cnn.pixels.reference[0, 0], cnn.pixels.scale)
+    assert found.dtype == dtype and torch.equal(found, cnn.pixels(stacks).to(dtype))
     assert found.is_contiguous(memory_format=torch.channels_last)
+
+
+@settings(max_examples=25)
+@given(seed=st.integers(0, 999), inputs=st.integers(0, 20), outputs=st.integers(0, 9))
+def test_a_linear_layer_that_skips_silent_units_equals_the_plain_one(seed, inputs, outputs):
+    """So many of its 40 inputs and of its 9 outputs may pass their ReLUs."""
+    torch.manual_seed(seed)
+    layer = LinearAfterRelu(40, 9)
+    before = (torch.randn(64, 40) - 9 * (torch.randperm(40) >= inputs)).requires_grad_()
+    silencer, direction = 99 * (torch.randperm(9) >= outputs), torch.randn(64, 9)
+    ours, plain = layer(before.relu()), torch.nn.functional.linear(before.relu(), layer.weight, layer.bias)
+    assert "SparseLinear" in ours.grad_fn.name()
+    torch.testing.assert_close(ours, plain)
+    wanted = [before, *layer.parameters()]
+    torch.testing.assert_close(*(torch.autograd.grad((y - silencer).relu(), wanted, direction) for y in (ours, plain)))
+
+
+def test_a_linear_layer_skips_nothing_where_that_would_not_pay():
+    layer, inputs = LinearAfterRelu(40, 9), torch.ones(64, 40) * (torch.arange(40) < 10)
+    assert "SparseLinear" in layer(inputs).grad_fn.name()
+    assert all("Addmm" in layer(others).grad_fn.name() for others in (inputs[:8], inputs + 1))
+    with torch.autocast("cpu", torch.bfloat16):
+        assert layer(inputs).dtype == torch.bfloat16
 
 
 @pytest.mark.parametrize("slow", ["_sparse", "_dense"])

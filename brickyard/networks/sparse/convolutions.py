@@ -74,10 +74,14 @@ def _by_block(weight: np.ndarray, stride: int) -> np.ndarray:
 
 
 def _strips(weight: np.ndarray, stride: int) -> np.ndarray:
+    """As the kernels' tables: [taps, parts, places, lanes]."""
     blocked = _by_block(weight, stride)
-    strips = torch.empty(blocked.shape).numpy()  # torch aligns it with the cache's lines
-    strips[:] = blocked
-    return strips.reshape(len(blocked), -1, len(blocked) * len(weight))
+    taps, strip = len(blocked), len(blocked) * len(weight)
+    lanes = next(lanes for lanes in kernels.LANES if strip % lanes == 0)
+    tables = blocked.reshape(taps, -1, strip // lanes, lanes).swapaxes(1, 2)
+    strips = torch.empty(tables.shape).numpy()  # torch aligns it with the cache's lines
+    strips[:] = tables
+    return strips
 
 
 def _room(count: int, rows: int, columns: int, depth: int) -> Changes:
@@ -140,7 +144,7 @@ class _Convolve(torch.autograd.Function):
         for index, (weight, stride) in enumerate(zip(context.weights, context.strides, strict=True)):
             d_strips, sums[index] = sums[index], np.empty_like(weight)
             blocked = _by_block(sums[index], stride)
-            blocked[:] = d_strips.reshape(blocked.shape)
+            blocked[:] = d_strips.swapaxes(1, 2).reshape(blocked.shape)
         sums[0] = sums[0].cumsum(1) * np.float32(context.scale)
         sums[-1] += dense.sum(0).reshape(last.shape) * (last > 0)
         return None, None, None, None, *map(torch.from_numpy, sums)

@@ -2,6 +2,8 @@
 
 A layer's input is cut into square blocks as wide as its stride. A block feeds `taps` x `taps` outputs, and each row of
 those is one *strip* in memory. Outputs have a margin of `taps - 1` all round, so that no strip is cut short.
+A strip is done in parts. The weights of one part of one row are a *table*, which fits the fastest cache, so the loops
+finish a sample with one table before they take the next.
 
 Nothing here checks an index. numba's cache follows this file alone: after editing `simd.py`, delete `__pycache__`.
 """
@@ -17,6 +19,8 @@ from brickyard.networks.sparse.simd import add_scaled, dot, load, store
 ZERO = np.float32(0)
 unsigned: Any = np.uint64  # an index of this type spares numba its test for a negative one
 inlined = njit(inline="always")
+ROW, COLUMN, FIRST, END = range(4)
+LANES = 48, 64, 32  # a strip's parts are as long as the first of these that divides it
 
 
 class Changes(NamedTuple):
@@ -77,32 +81,28 @@ def changed_pixels(stacks: np.ndarray, still: np.ndarray, found: Changes) -> Non
 def forward(given: Changes, weights: np.ndarray, still: np.ndarray, stride: int, found: Changes) -> None:
     """Find `relu(still + convolution of the changes) - relu(still)`, in blocks of the next layer's `stride`.
 
-    `weights` are [taps, places, strip]. `still` is the still image's output before ReLU, [height, width, features].
+    `weights` are [taps, parts, places, lanes]. `still` is the still image's output before ReLU, [H, W, features].
     """
-    taps, depth, strip = weights.shape
+    taps, _, _, lanes = weights.shape
     height, width, features = still.shape
     margin = taps - 1
     sums = np.zeros((height + 2 * margin, width + 2 * margin, features), np.float32)
     touched = np.zeros(sums.shape[:2], np.bool_)
     flat_sums, flat_still = sums.reshape(-1), still.reshape(-1)
+    room = np.empty((given.starts.shape[1], 4), np.int64)
     for sample in range(len(given.starts)):
-        starts, places, values = given.starts[sample], given.places[sample], given.values[sample]
-        for row in range(height + margin):
-            for column in range(width + margin):
-                block = unsigned(row * (width + margin) + column)
-                first, end = starts[block], starts[block + unsigned(1)]
-                if first == end:
-                    continue
-                for y in range(max(row, margin), min(row + taps, height + margin)):
-                    for x in range(column, column + taps):
-                        touched[unsigned(y), unsigned(x)] = True
-                    at, table = (y * sums.shape[1] + column) * features, (y - row) * depth * strip
-                    if strip % 96 == 0:
-                        _add_strip(sums, at, weights, table, places, values, first, end, 96)
-                    elif strip % 64 == 0:
-                        _add_strip(sums, at, weights, table, places, values, first, end, 64)
-                    else:
-                        _add_strip(sums, at, weights, table, places, values, first, end, 32)
+        places, values = given.places[sample], given.values[sample]
+        blocks = _blocks_with_entries(given.starts[sample], width + margin, room)
+        for block in range(len(blocks)):
+            for y in range(blocks[block, ROW], blocks[block, ROW] + taps):
+                for x in range(blocks[block, COLUMN], blocks[block, COLUMN] + taps):
+                    touched[unsigned(y), unsigned(x)] = True
+        if lanes == 64:
+            _add_strips(sums, weights, blocks, places, values, 64)
+        elif lanes == 48:
+            _add_strips(sums, weights, blocks, places, values, 48)
+        else:
+            _add_strips(sums, weights, blocks, places, values, 32)
 
         for y in range(height):
             inner, outer = (
@@ -144,7 +144,7 @@ def backward(
     d_still: np.ndarray,
 ) -> None:
     """From the gradient of what `forward` found, set `d_given` unless it is empty, and add to the other two."""
-    taps, depth, strip = weights.shape
+    taps, _, _, lanes = weights.shape
     height, width, features = still.shape
     margin = taps - 1
     d_sums = np.empty((height + 2 * margin, width + 2 * margin, features), np.float32)
@@ -152,6 +152,7 @@ def backward(
     downs, rests = np.divmod(np.arange(stride * stride * features), stride * features)
     in_still, in_sums = downs * width * features + rests, downs * d_sums.shape[1] * features + rests
     flat_still, flat_d_still, flat_d_sums = still.reshape(-1), d_still.reshape(-1), d_sums.reshape(-1)
+    room = np.empty((given.starts.shape[1], 4), np.int64)
     for sample in range(len(given.starts)):
         d_sums.fill(0)
         starts, places, values = found.starts[sample], found.places[sample], found.values[sample]
@@ -168,23 +169,15 @@ def backward(
                     flat_d_sums[unsigned(inner_corner + in_sums[places[entry]])] = passed
                     flat_d_still[at] += passed - d_values[entry] * np.float32(before > 0)
 
-        starts, places, values = given.starts[sample], given.places[sample], given.values[sample]
-        d_values = d_given[sample]
-        d_values[: starts[-1]] = 0
-        for row in range(height + margin):
-            for column in range(width + margin):
-                block = row * (width + margin) + column
-                first, end = starts[block], starts[block + 1]
-                if first == end:
-                    continue
-                for y in range(max(row, margin), min(row + taps, height + margin)):
-                    at, table = (y * d_sums.shape[1] + column) * features, (y - row) * depth * strip
-                    if strip % 96 == 0:
-                        _undo_strip(d_sums, at, weights, d_weights, table, places, values, d_values, first, end, 96)
-                    elif strip % 64 == 0:
-                        _undo_strip(d_sums, at, weights, d_weights, table, places, values, d_values, first, end, 64)
-                    else:
-                        _undo_strip(d_sums, at, weights, d_weights, table, places, values, d_values, first, end, 32)
+        places, values, d_values = given.places[sample], given.values[sample], d_given[sample]
+        d_values[: given.starts[sample, -1]] = 0
+        blocks = _blocks_with_entries(given.starts[sample], width + margin, room)
+        if lanes == 64:
+            _undo_strips(d_sums, weights, d_weights, blocks, places, values, d_values, 64)
+        elif lanes == 48:
+            _undo_strips(d_sums, weights, d_weights, blocks, places, values, d_values, 48)
+        else:
+            _undo_strips(d_sums, weights, d_weights, blocks, places, values, d_values, 32)
 
 
 @compiled
@@ -206,44 +199,59 @@ def pick_changes(changes: Changes, dense: np.ndarray, picked: np.ndarray) -> Non
 
 
 @inlined
-def _add_strip(
-    sums: np.ndarray,
-    at: int,
-    weights: np.ndarray,
-    table: int,
-    places: np.ndarray,
-    values: np.ndarray,
-    first: int,
-    end: int,
-    lanes: int,
-) -> None:
-    strip = weights.shape[2]
-    for part in range(0, strip, lanes):
-        total = load(sums, at + part, lanes)
-        for entry in range(first, end):
-            total = add_scaled(total, values[entry], load(weights, table + places[entry] * strip + part, lanes))
-        store(sums, at + part, total)
+def _blocks_with_entries(starts: np.ndarray, columns: int, room: np.ndarray) -> np.ndarray:
+    """For each, its row, its column, its first entry and the end of its entries."""
+    count = 0
+    for row in range((len(starts) - 1) // columns):
+        for column in range(columns):
+            block = unsigned(row * columns + column)
+            if starts[block] != starts[block + unsigned(1)]:
+                room[count, ROW], room[count, COLUMN] = row, column
+                room[count, FIRST], room[count, END] = starts[block], starts[block + unsigned(1)]
+                count += 1
+    return room[:count]
 
 
 @inlined
-def _undo_strip(
+def _add_strips(
+    sums: np.ndarray, weights: np.ndarray, blocks: np.ndarray, places: np.ndarray, values: np.ndarray, lanes: int
+) -> None:
+    taps, parts, depth, _ = weights.shape
+    rows, columns, features = sums.shape
+    for table in range(taps * parts):
+        tap, part = divmod(table, parts)
+        for block in range(len(blocks)):
+            y = blocks[block, ROW] + tap
+            if taps - 1 <= y <= rows - taps:
+                at = (y * columns + blocks[block, COLUMN]) * features + part * lanes
+                total = load(sums, at, lanes)
+                for entry in range(unsigned(blocks[block, FIRST]), unsigned(blocks[block, END])):
+                    row = (table * depth + places[entry]) * lanes
+                    total = add_scaled(total, values[entry], load(weights, row, lanes))
+                store(sums, at, total)
+
+
+@inlined
+def _undo_strips(
     d_sums: np.ndarray,
-    at: int,
     weights: np.ndarray,
     d_weights: np.ndarray,
-    table: int,
+    blocks: np.ndarray,
     places: np.ndarray,
     values: np.ndarray,
     d_values: np.ndarray,
-    first: int,
-    end: int,
     lanes: int,
 ) -> None:
-    strip = weights.shape[2]
-    for part in range(0, strip, lanes):
-        gradient = load(d_sums, at + part, lanes)
-        for entry in range(first, end):
-            row = table + places[entry] * strip + part
-            store(d_weights, row, add_scaled(load(d_weights, row, lanes), values[entry], gradient))
-            if len(d_values):
-                d_values[entry] += dot(gradient, load(weights, row, lanes))
+    taps, parts, depth, _ = weights.shape
+    rows, columns, features = d_sums.shape
+    for table in range(taps * parts):
+        tap, part = divmod(table, parts)
+        for block in range(len(blocks)):
+            y = blocks[block, ROW] + tap
+            if taps - 1 <= y <= rows - taps:
+                gradient = load(d_sums, (y * columns + blocks[block, COLUMN]) * features + part * lanes, lanes)
+                for entry in range(unsigned(blocks[block, FIRST]), unsigned(blocks[block, END])):
+                    row = (table * depth + places[entry]) * lanes
+                    store(d_weights, row, add_scaled(load(d_weights, row, lanes), values[entry], gradient))
+                    if len(d_values):
+                        d_values[entry] += dot(gradient, load(weights, row, lanes))

@@ -7,17 +7,35 @@ from torch import Tensor
 from brickyard.core.jit import compiled
 
 
+def fp32_pixels(stacks: Tensor, reference: Tensor, scale: float) -> Tensor:
+    """`(stacks - reference) * scale`, channels last, from bytes [B, 4, H, W] and one frame [H, W]."""
+    count, _, height, width = stacks.shape
+    out = torch.empty(count, height, width, 4, dtype=torch.float32)
+    frames, pixels = stacks.contiguous().numpy().reshape(count, 4, -1), out.numpy().reshape(count, -1)
+    _to_fp32(frames, reference.contiguous().numpy().ravel(), np.float32(scale), pixels)
+    return out.permute(0, 3, 1, 2)
+
+
 def bf16_pixels(stacks: Tensor, reference: Tensor, scale: float) -> Tensor:
-    """`(stacks - reference) * scale` in bf16, channels last, from bytes [B, 4, H, W] and one frame [H, W]."""
+    """The same in bf16."""
     count, _, height, width = stacks.shape
     out = torch.empty(count, height, width, 4, dtype=torch.bfloat16)
     frames, pixels = stacks.contiguous().numpy().reshape(count, 4, -1), out.view(torch.int64).numpy().reshape(count, -1)
-    _convert(frames, reference.contiguous().numpy().ravel(), np.float32(scale), pixels)
+    _to_bf16(frames, reference.contiguous().numpy().ravel(), np.float32(scale), pixels)
     return out.permute(0, 3, 1, 2)
 
 
 @compiled
-def _convert(stacks: np.ndarray, reference: np.ndarray, scale: float, out: np.ndarray) -> None:
+def _to_fp32(stacks: np.ndarray, reference: np.ndarray, scale: float, out: np.ndarray) -> None:
+    for sample in range(len(stacks)):
+        frames, pixels = stacks[sample], out[sample]
+        for at in range(len(reference)):
+            for frame in range(4):
+                pixels[4 * at + frame] = (np.float32(frames[frame, at]) - reference[at]) * scale
+
+
+@compiled
+def _to_bf16(stacks: np.ndarray, reference: np.ndarray, scale: float, out: np.ndarray) -> None:
     size = len(reference)
     floats = np.empty((4, size), np.float32)
     bits, halves = floats.view(np.uint32), np.empty((4, size), np.uint16)
