@@ -11,7 +11,7 @@ from brickyard.core.spaces import Spaces
 from brickyard.networks.inputs import Inputs
 from brickyard.networks.masking import legal_outputs, without_mask
 from brickyard.networks.normalisers import RewardScale
-from brickyard.networks.torsos import Pixels, make_torso
+from brickyard.networks.torsos import Pixels, he_initialised, make_torso
 
 INITIAL_LOG_STD = -0.7  # half the way from the middle of an action's range to its bound
 LONGEST_INITIAL_MEMORY_STEPS = 20
@@ -122,7 +122,7 @@ class QNetwork(Network):
         self.dueling, self.values_each = settings.dueling, values_each
         if settings.dueling and settings.dueling_streams and settings.torso == "nature-cnn" and not memory_size:
             layers: Any = self.torso
-            layers[1] = type(layers[1])(layers[1].in_features, 2 * layers[1].out_features)
+            layers[1] = he_initialised(type(layers[1])(layers[1].in_features, 2 * layers[1].out_features))
             self.head = TwoStreams(self.head, values_each)  # type: ignore[assignment]
         self.reward_scale = RewardScale() if settings.normalise_rewards else None
 

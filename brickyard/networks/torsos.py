@@ -173,6 +173,14 @@ def compile_kernels(network: nn.Module) -> None:
             cnn.rehearse(partial(cnn, stacks))
 
 
+def he_initialised(network: nn.Module) -> nn.Module:
+    """Weights as in He et al. (2015). With torch's own, each layer passes on only 0.4 of its input's spread."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+    return network
+
+
 def make_torso(settings: NetworkSettings, spaces: Spaces, reference: np.ndarray | None) -> tuple[nn.Module, int]:
     """The torso and its number of features."""
     if settings.torso not in TORSOS:
@@ -187,7 +195,7 @@ def make_torso(settings: NetworkSettings, spaces: Spaces, reference: np.ndarray 
         still = reference if reference is not None and sparse and reference.any() else None
         cnn = Convolutions(pixels, (32, 64, 64), still is not None, still)
         linear = (LinearAfterRelu if cnn.sparse else nn.Linear)(cnn.features, 512)
-        return nn.Sequential(cnn, linear, nn.ReLU(inplace=True)), 512
+        return he_initialised(nn.Sequential(cnn, linear, nn.ReLU(inplace=True))), 512
     # With the still scenery subtracted, the few moving pixels are most of the input.
     cnn = Convolutions(Pixels(spaces, divisor=32, normalise=settings.normalise_observations), (16, 32, 32), sparse)
     if reference is not None:
