@@ -5,7 +5,7 @@ It takes one gradient step for each call, and does not wait for the device until
 
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from brickyard.algorithms.registry import build_algorithm
+from brickyard.core.data import Transitions
 from brickyard.core.errors import NonFinite
 from brickyard.core.messages import PriorityUpdate, Version
 from brickyard.core.reports import Clock, LearnerReport, Stopwatch
@@ -22,6 +23,7 @@ from brickyard.learner.average import PREFIX, WeightAverage
 from brickyard.learner.batches import Batches, unpack
 from brickyard.learner.graph import GradientStep, GraphedStep
 from brickyard.learner.hardware import HAS_NUMBA, Hardware, cpu_threads
+from brickyard.learner.lookahead import Lookahead
 from brickyard.learner.optimizers import SCHEDULES, Optimizers
 from brickyard.learner.trace import TracedStep
 from brickyard.networks.heads import Network
@@ -60,7 +62,9 @@ class Learner:
         self._logged: tuple[str, ...] = ()
         self._warnings = [hardware.warning] if hardware.warning else []
         self._uploads = torch.cuda.Stream() if on_gpu else None
-        self._helper = ThreadPoolExecutor(1, "targets", torch.set_flush_denormal, (True,))
+        our_cnn = spec.settings.network.torso != "mlp" and not spec.settings.learning_modules
+        looks_ahead = our_cnn and hardware.device.type == "cpu" and isinstance(spec.data, Transitions)
+        self._lookahead = Lookahead(self.algorithm) if looks_ahead else None
         self._step = self._fastest_step()
         self.version = Version(incarnation, 0)
         self.stopwatch = Stopwatch(clock)
@@ -86,8 +90,8 @@ class Learner:
         settings = self._spec.settings
         if (threads := cpu_threads(settings, spare)) != torch.get_num_threads():
             torch.set_num_threads(threads)
-        ours = self.hardware.device.type == "cpu" and settings.network.torso != "mlp" and not settings.learning_modules
-        self.algorithm._helper = self._helper if ours and threads == 1 and not settings.learner.threads else None
+        if self._lookahead:
+            self._lookahead.helped = threads == 1 and not settings.learner.threads
 
     def set_progress(self, share: float) -> None:
         """How much of the run is done, for the schedule of the step sizes."""
@@ -153,20 +157,21 @@ class Learner:
     def _work_through(self, batches: Batches) -> Generator[None, None, list[PriorityUpdate]]:
         self._normalise(batches)
         updates: list[list[Result]] = []
-        algorithm, count, upcoming = self.algorithm, len(batches), None
-        for index in range(count):
-            with self.stopwatch.timing("decoding"):
-                data = batches.decode(index) if upcoming is None else upcoming
-                upcoming = batches.decode(index + 1) if algorithm._helper and index + 1 < count else None
-            algorithm._upcoming = upcoming
+        decode, count = partial(self._decode, batches), len(batches)
+        ahead = self._lookahead
+        for data in ahead.over(decode, count, self.version.update) if ahead else map(decode, range(count)):
             updates.append([])
             for result in self._update(data):
                 updates[-1].append(result)
                 yield
             self.version = self.version._replace(update=self.version.update + 1)
-            algorithm.after_update(self.version.update)
+            self.algorithm.after_update(self.version.update)
         self._average.follow(len(updates))
         return batches.priority_updates(self._log(updates, batches.steps_per_sample))
+
+    def _decode(self, batches: Batches, index: int) -> Any:
+        with self.stopwatch.timing("decoding"):
+            return batches.decode(index)
 
     def _normalise(self, batches: Batches) -> None:
         settings = self._spec.settings.network
@@ -224,7 +229,8 @@ class Learner:
 
     def _serialise(self, tensors: Mapping[str, Tensor]) -> bytes:
         """Nothing non-finite leaves the learner, so neither actors nor checkpoints ever hold it."""
-        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        floats = (tensor for tensor in tensors.values() if tensor.is_floating_point() and tensor.numel())
+        if not all(torch.stack(tensor.aminmax()).isfinite().all() for tensor in floats):  # one pass, and no copy
             raise self._diverged()
         return serialise(tensors)
 

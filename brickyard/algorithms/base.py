@@ -1,7 +1,6 @@
 """What an algorithm is, and what the learner hands to it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Executor
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
@@ -72,6 +71,9 @@ def _keep_variances_positive(optimizer: torch.optim.Optimizer, *_: object) -> No
         torch._foreach_add_(squares, 1e-30)
 
 
+Begin = Callable[[Callable[[], Any]], Callable[[], Any]]  # starts work, and gives what waits for its result
+
+
 class Algorithm(nn.Module):
     """Its `state_dict` goes into checkpoints whole, and that of its policy's network to the actors and the policy file.
 
@@ -81,8 +83,6 @@ class Algorithm(nn.Module):
     settings_class: ClassVar[type[AlgorithmSettings]] = AlgorithmSettings
     accumulates_gradients: ClassVar[bool] = False  # an update's minibatches make one step of the optimisers, together
     settings: Any
-    _helper: Executor | None = None  # the learner's, where a second thread pays
-    _upcoming: Any = None  # with a helper, the next update's data, if the learner has it
 
     def __init__(self, spec: RunSpec) -> None:
         super().__init__()
@@ -125,12 +125,8 @@ class Algorithm(nn.Module):
         optimizer.register_step_pre_hook(_keep_variances_positive)
         return optimizer
 
-    def _meanwhile(self, work: Callable[[Any], Tensor], batch: Any) -> Callable[[], Tensor]:
-        """Begin `work(batch)`, which must draw no random numbers. What is returned waits for its result."""
-        if self._helper:
-            return self._helper.submit(work, batch).result
-        result = work(batch)
-        return lambda: result
+    def _foresee(self, upcoming: list[Any], updates: range, begin: Begin) -> None:
+        """Later updates' data, for work that costs less for all at once. `updates` are those that come first."""
 
     def start_from(self, weights: Mapping[str, Tensor]) -> None:
         """Take another run's policy."""

@@ -4,7 +4,8 @@ With several choices at once, each has Q-values of its own, and the whole action
 """
 
 import copy
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from brickyard.algorithms.averaged_dqn import AveragedTarget
-from brickyard.algorithms.base import Algorithm, Batch, Loss
+from brickyard.algorithms.base import Algorithm, Batch, Begin, Loss
 from brickyard.algorithms.double_dqn import double_values
 from brickyard.algorithms.dqn_priorities import first_errors
 from brickyard.algorithms.quantile_dqn import QuantileNetwork, quantile_loss, quantiles_of
@@ -62,7 +63,6 @@ class DQN(Algorithm):
     settings: DQNSettings
     online: nn.Module
     target: nn.Module
-    _ahead: tuple[Batch, Callable[[], Tensor]] | None = None  # a batch whose targets are under way
 
     def __init__(self, spec: RunSpec) -> None:
         super().__init__(spec)
@@ -76,6 +76,7 @@ class DQN(Algorithm):
             raise BadInput('algorithm.quantiles needs algorithm.loss = "huber": a squared error finds no quantiles')
         self.online = QuantileNetwork(*parts, quantiles) if quantiles else QNetwork(*parts)
         self.target = self._new_target()
+        self._foreseen: deque[tuple[Batch, Callable[[], Sequence[Tensor]], int]] = deque()
         self._as_built = _identity(self.online), _identity(self.target)
         if self.settings.shift_pixels and spec.spaces.stack > 1:  # elsewhere a pixel may be a whole cell
             add_random_shift(self.online, self.settings.shift_pixels)
@@ -99,11 +100,9 @@ class DQN(Algorithm):
         """What the Q-values of the actions taken should be, [B]; with quantiles, [B, N] samples of the return."""
         if self.settings.quantiles:
             return self._quantile_targets(batch)
-        scoring_q = self._q(self.target, batch.next_observations)
-        if self.settings.double_q:
-            values = double_values(self._q(self.online, batch.next_observations), scoring_q)
-        else:
-            values = scoring_q.amax(-1)
+        choosing_q = self._q(self.online, batch.next_observations) if self.settings.double_q else None
+        scoring_q = legal_outputs(self._target_outputs(batch), batch.next_observations, self.spec.spaces)
+        values = scoring_q.amax(-1) if choosing_q is None else double_values(choosing_q, scoring_q)
         return batch.rewards + batch.discounts * self._whole(values)
 
     def loss(self, batch: Batch) -> Loss:
@@ -150,16 +149,34 @@ class DQN(Algorithm):
         return getattr(getattr(self.online, "reward_scale", None), "unit", None)
 
     def _begin_targets(self, batch: Batch) -> Callable[[], Tensor]:
-        """And those of the next batch, where they rest on the target network alone, so that no update waits for any."""
-        ahead, self._ahead = self._ahead, None
-        targets = ahead[1] if ahead and ahead[0] is batch else self._meanwhile(self.targets, batch)
-        if self._upcoming is not None and not self.settings.double_q:
-            self._ahead = self._upcoming, self._meanwhile(self.targets, self._upcoming)
-        return targets
+        """They come first, as a subclass's may change the networks; but last if a helper may be at work on them."""
+        if self._foreseen:
+            return partial(self.targets, batch)
+        targets = self.targets(batch)
+        return lambda: targets
+
+    def _foresee(self, upcoming: list[Batch], updates: range, begin: Begin) -> None:
+        """Until it is next copied to, the target network can score them all in one pass."""
+        period = self.settings.target_period_updates
+        if batches := upcoming[: max(0, period - updates.start % period - len(updates))]:
+            following = [batch.next_observations for batch in batches]
+            scores = begin(lambda: self._run_target(torch.cat(following)).chunk(len(batches)))
+            self._foreseen.extend((batch, scores, index) for index, batch in enumerate(batches))
+
+    def _target_outputs(self, batch: Batch) -> Tensor:
+        if not self._foreseen or self._foreseen[0][0] is not batch:
+            return self._run_target(batch.next_observations)
+        _, scores, index = self._foreseen.popleft()
+        return scores()[index]
+
+    @torch.no_grad()
+    def _run_target(self, observations: Tensor) -> Tensor:
+        """The target network's Q-values, or their quantiles."""
+        return self.target(observations, each=True) if self.settings.quantiles else self.target(observations)
 
     def _quantile_targets(self, batch: Batch) -> Tensor:
         following, spaces = batch.next_observations, self.spec.spaces
-        quantiles = self.target(following, each=True)
+        quantiles = self._target_outputs(batch)
         q = self.online(following) if self.settings.double_q else legal_outputs(quantiles.mean(-1), following, spaces)
         return batch.rewards[:, None] + batch.discounts[:, None] * quantiles_of(quantiles, q.argmax(-1), spaces)
 
@@ -186,9 +203,6 @@ class DQN(Algorithm):
         return frozen if snapshots == 1 else AveragedTarget(frozen, snapshots)
 
     def _copy_target(self) -> None:
-        if self._ahead:  # they are the old target network's, and may still be reading it
-            self._ahead[1]()
-            self._ahead = None
         snapshot = self.target.make_room() if isinstance(self.target, AveragedTarget) else self.target
         snapshot.load_state_dict(self.online.state_dict())
 

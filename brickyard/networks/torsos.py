@@ -19,7 +19,6 @@ from brickyard.networks.normalisers import LIMIT
 ACTIVATIONS = {"relu": nn.ReLU, "leaky-relu": nn.LeakyReLU, "tanh": nn.Tanh}
 SPARSE_FROM_SAMPLES, TIMED_SAMPLES = 4, 128
 DENSE_FROM_SHARE = 1 / 3  # of the pixels changed. The two ways are about as fast there
-GATHERING_IN_SAMPLES = 24, 14  # what a linear layer pays to pick out its live weights, without and with a gradient
 
 
 class Pixels(nn.Module):
@@ -140,22 +139,20 @@ class LinearAfterRelu(nn.Linear):
     """On a CPU in fp32 it skips the inputs that are 0 in the whole batch. In bf16 each new shape would be compiled."""
 
     def forward(self, input: Tensor) -> Tensor:
-        cost = GATHERING_IN_SAMPLES[torch.is_grad_enabled()]
-        if self._suits_kernels(input) and len(input) > cost:
-            live = input.detach().any(0).nonzero()[:, 0]
-            if (1 - len(live) / self.in_features) * len(input) > cost:
-                return self.skipping(input, live)
-        return super().forward(input)
-
-    def skipping(self, inputs: Tensor, live: Tensor) -> Tensor:
+        if not self._suits_kernels(input):
+            return super().forward(input)
         from brickyard.networks.sparse.linear import SparseLinear
 
-        return SparseLinear.apply(inputs, self.weight, self.bias, live)
+        return SparseLinear.apply(input, self.weight, self.bias)
 
     def _suits_kernels(self, inputs: Tensor) -> bool:
         if torch.compiler.is_compiling() or not inputs.is_cpu or torch.is_autocast_enabled("cpu"):
             return False
-        return inputs.shape[1:] == self.weight.shape[1:] and inputs.dtype == self.weight.dtype == torch.float32
+        return (
+            len(inputs) >= SPARSE_FROM_SAMPLES
+            and inputs.shape[1:] == self.weight.shape[1:]
+            and inputs.dtype == self.weight.dtype == torch.float32
+        )
 
 
 def choose_kernels_by_timing(network: nn.Module) -> None:

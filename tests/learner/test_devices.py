@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from benchmarks.toy_run import ALGORITHMS, learn, toy_data, toy_learner, toy_spec
+from benchmarks.toy_run import ALGORITHMS, toy_data, toy_learner, toy_spec
 from brickyard.core.errors import BadInput
 from brickyard.core.settings import LearnerSettings, Settings
 from brickyard.learner import decoder, hardware
@@ -105,18 +105,3 @@ def test_a_device_picks_patches_apart_as_a_loop_does(position, compiled, monkeyp
                 expected[at + shift] = word
         scatter(group, words)
         assert np.array_equal(words.flatten(), expected)
-
-
-@pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS if "dqn" in name])
-def test_targets_from_a_helper_thread_change_no_bit(algorithm):
-    """The target network is copied after the tenth update, when the eleventh's targets may have been begun."""
-    spec, states = toy_spec(algorithm, True, batch_size=8, batches_per_request=12), []
-    replies = next(toy_data(spec, toy_learner(spec, "cpu")))
-    for helped in (False, True):
-        learner = toy_learner(spec, "cpu")
-        if helped:
-            learner.use_cpus(1)
-        learn(learner, replies)
-        assert bool(learner._helper._threads) == helped
-        states.append(learner.state())
-    assert states[0] == states[1]

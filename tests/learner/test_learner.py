@@ -84,9 +84,10 @@ def test_bf16_gives_nearly_the_same_priorities(played):
     np.testing.assert_allclose(rough.priorities ** (1 / 0.3), exact.priorities ** (1 / 0.3), atol=0.01)
 
 
-def test_non_finite_weights_are_neither_published_nor_saved(played):
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
+def test_non_finite_weights_are_neither_published_nor_saved(played, value):
     learner = build(played, average_updates=0)
-    learner.algorithm.online.head.bias.data[0] = torch.nan
+    learner.algorithm.online.head.bias.data[0] = value
     for action in (learner.weights, learner.state, lambda: learn(learner, played)):
         with pytest.raises(NonFinite, match="loss"):
             action()

@@ -111,25 +111,33 @@ def test_pixels_become_the_floats_that_torch_makes_of_them(torso, convert, dtype
     assert found.is_contiguous(memory_format=torch.channels_last)
 
 
-@settings(max_examples=25)
-@given(seed=st.integers(0, 999), inputs=st.integers(0, 20), outputs=st.integers(0, 9))
-def test_a_linear_layer_that_skips_silent_units_equals_the_plain_one(seed, inputs, outputs):
-    """So many of its 40 inputs and of its 9 outputs may pass their ReLUs."""
+@settings(max_examples=60, deadline=None)
+@given(
+    seed=st.integers(0, 999),
+    shape=st.tuples(st.integers(4, 70), st.sampled_from([1, 16, 40, 2100]), st.integers(1, 40)),
+    live=st.tuples(*[st.sampled_from([0, 0.4, 1])] * 2),
+    threads=st.integers(1, 2),
+)
+def test_a_linear_layer_that_skips_silent_units_equals_the_plain_one(seed, shape, live, threads):
+    """About those shares of its inputs and of its outputs may pass their ReLUs. No size need fill a tile."""
     torch.manual_seed(seed)
-    layer = LinearAfterRelu(40, 9)
-    before = (torch.randn(64, 40) - 9 * (torch.randperm(40) >= inputs)).requires_grad_()
-    silencer, direction = 99 * (torch.randperm(9) >= outputs), torch.randn(64, 9)
-    ours, plain = layer(before.relu()), torch.nn.functional.linear(before.relu(), layer.weight, layer.bias)
-    assert "SparseLinear" in ours.grad_fn.name()
-    torch.testing.assert_close(ours, plain)
-    wanted = [before, *layer.parameters()]
-    torch.testing.assert_close(*(torch.autograd.grad((y - silencer).relu(), wanted, direction) for y in (ours, plain)))
+    layer, before = LinearAfterRelu(*shape[1:]), torch.get_num_threads()
+    inputs = (torch.randn(shape[1], shape[0]).T.relu() * (torch.rand(shape[1]) < live[0])).requires_grad_()
+    direction, wanted = torch.randn(shape[::2]) * (torch.rand(shape[2]) < live[1]), [inputs, *layer.parameters()]
+    torch.set_num_threads(threads)
+    try:
+        both = layer(inputs), torch.nn.functional.linear(inputs, layer.weight, layer.bias)
+        gradients = [torch.autograd.grad(outputs, wanted, direction) for outputs in both]
+    finally:
+        torch.set_num_threads(before)
+    assert "SparseLinear" in both[0].grad_fn.name()
+    torch.testing.assert_close(*both)
+    torch.testing.assert_close(*gradients)
 
 
-def test_a_linear_layer_skips_nothing_where_that_would_not_pay():
-    layer, inputs = LinearAfterRelu(40, 9), torch.ones(64, 40) * (torch.arange(40) < 10)
-    assert "SparseLinear" in layer(inputs).grad_fn.name()
-    assert all("Addmm" in layer(others).grad_fn.name() for others in (inputs[:8], inputs + 1))
+def test_a_linear_layer_leaves_a_few_samples_and_bf16_to_torch():
+    layer, inputs = LinearAfterRelu(40, 9), torch.ones(64, 40)
+    assert "Addmm" in layer(inputs[:3]).grad_fn.name()
     with torch.autocast("cpu", torch.bfloat16):
         assert layer(inputs).dtype == torch.bfloat16
 

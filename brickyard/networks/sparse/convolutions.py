@@ -6,7 +6,6 @@ image's does so for any nearby weights too, so leaving it out changes neither th
 
 from collections.abc import Sequence
 from functools import cache
-from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from torch.nn import functional
 
 from brickyard.networks.sparse import kernels
 from brickyard.networks.sparse.kernels import Changes
-from brickyard.networks.sparse.threads import together
+from brickyard.networks.sparse.threads import shares, together
 
 SAMPLES_PER_THREAD = 16  # fewer do not repay waking it
 
@@ -37,12 +36,14 @@ def sparse_convolutions(
 
 def _outputs(layers: Sequence[nn.Conv2d], frame: Tensor) -> list[Tensor]:
     """Each layer's [height, width, features] before ReLU, for a stack of one frame."""
-    outputs: list[Tensor] = []
-    for layer in layers:  # as matrix products: on one image a convolution's call costs several times its arithmetic
-        image, weight = (outputs[-1].relu(), layer.weight) if outputs else (frame[..., None], layer.weight.sum(1, True))
-        windows = _windows(*image.shape[:2], layer.kernel_size[0], layer.stride[0])
-        patches = image.flatten(0, 1).index_select(0, windows.flatten()).view(*windows.shape[:2], -1)
-        outputs.append(functional.linear(patches, weight.permute(0, 2, 3, 1).flatten(1), layer.bias))
+    first, (size, _), (stride, _) = layers[0], layers[0].kernel_size, layers[0].stride
+    # As matrix products: on one image a convolution's call costs several times its arithmetic.
+    patches = frame.unfold(0, size, stride).unfold(1, size, stride).flatten(2)
+    outputs = [functional.linear(patches, first.weight.sum(1).flatten(1), first.bias)]
+    for layer in layers[1:]:
+        windows = _windows(*outputs[-1].shape[:2], layer.kernel_size[0], layer.stride[0])
+        patches = outputs[-1].relu().flatten(0, 1).index_select(0, windows.flatten()).view(*windows.shape[:2], -1)
+        outputs.append(functional.linear(patches, layer.weight.permute(0, 2, 3, 1).flatten(1), layer.bias))
     return outputs
 
 
@@ -116,9 +117,7 @@ class _Convolve(torch.autograd.Function):
             kernels.add_changes(changes[-1], outputs[share])
             return share, changes
 
-        threads = max(1, min(torch.get_num_threads(), len(stacks) // SAMPLES_PER_THREAD))
-        bounds = [len(stacks) * thread // threads for thread in range(threads + 1)]
-        context.done = together(work, list(starmap(slice, pairwise(bounds))))
+        context.done = together(work, shares(len(stacks), SAMPLES_PER_THREAD))
         context.layers, context.weights, context.strides, context.scale = layers, weights, strides, scale
         return torch.from_numpy(outputs.reshape(len(stacks), -1))
 

@@ -1,6 +1,10 @@
-"""A linear layer between two ReLUs, without the units that they have silenced in the whole batch: often most."""
+"""A linear layer between two ReLUs, without the units that they have silenced in the whole batch: often most.
 
-from typing import Any
+The forward pass reads each weight where it lies. For a small batch, gathering them for a BLAS costs what it saves.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -8,55 +12,108 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from brickyard.core.jit import compiled
+from brickyard.networks.sparse.simd import add_scaled, load, store
+from brickyard.networks.sparse.threads import shares, together
+
+LANES, ROWS = 16, 6  # the tile of a product that is summed at once: as much as AVX2's registers hold
+CACHED_TERMS = 4096  # of LANES floats each: so much of the right matrix stays in the second cache
+ROWS_PER_THREAD = 16  # fewer do not repay waking it
+unsigned: Any = np.uint64  # an index of this type spares numba its test for a negative one
+
+
+class Matrix(NamedTuple):
+    """An array or its transpose, as one type for numba."""
+
+    flat: np.ndarray
+    down: int
+    across: int
+    columns: int
 
 
 class SparseLinear(torch.autograd.Function):
-    """Of inputs [B, I] that are 0 but in the `live` columns. The others get no gradient: their ReLU would stop it."""
+    """Of inputs [B, I]."""
 
     @staticmethod
-    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor, live: Tensor) -> Tensor:
-        taken = torch.empty(len(weight), len(live))
-        _take_columns(weight.contiguous().numpy(force=True), live.numpy().view(np.uint64), taken.numpy())
-        given = inputs.index_select(1, live)
-        context.save_for_backward(given, taken, live)
-        context.width = inputs.shape[1]
-        return torch.addmm(bias, given, taken.T)
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        context.save_for_backward(inputs, weight)
+        outputs = inputs.new_empty(len(inputs), len(weight))
+        given, weights, found = _arrays(inputs, weight, outputs)
+        _product(weights, given.T, found.T, np.arange(len(weights)), np.flatnonzero((given != 0).any(0)))
+        return outputs.add_(bias)
 
     @staticmethod
     @once_differentiable
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        given, taken, live = context.saved_tensors
-        rows = gradient.any(0).nonzero()[:, 0]
-        passed = gradient.index_select(1, rows)
-        d_given = passed @ taken.index_select(0, rows)
-        d_inputs = _spread(d_given, torch.arange(len(given)), live, len(given), context.width)
-        return d_inputs, _spread(passed.T @ given, rows, live, len(taken), context.width), gradient.sum(0), None
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+        inputs, weight = context.saved_tensors
+        d_inputs, d_weight = inputs.new_empty(inputs.shape), weight.new_empty(weight.shape)
+        given, weights, by_unit, d_given, d_weights = _arrays(inputs, weight, gradient.T, d_inputs, d_weight)
+        live, samples = (by_unit != 0).any(1), np.arange(len(given))
+        d_weights[~live] = 0
+        _product(by_unit, given, d_weights, np.flatnonzero(live), samples)
+        _product(gradient.contiguous().numpy(), weights, d_given, samples, np.flatnonzero(live))
+        return d_inputs, d_weight, gradient.sum(0)
 
 
-def _spread(values: Tensor, rows: Tensor, columns: Tensor, height: int, width: int) -> Tensor:
-    """A matrix that has the values where those rows and columns cross, and 0 elsewhere."""
-    whole = torch.empty(height, width)
-    _put(values.numpy(), rows.numpy(), columns.numpy().view(np.uint64), whole.numpy())
-    return whole
+def _arrays(*tensors: Tensor) -> list[np.ndarray]:
+    return [tensor.contiguous().numpy(force=True) for tensor in tensors]
+
+
+def _product(left: np.ndarray, right: np.ndarray, found: np.ndarray, rows: np.ndarray, terms: np.ndarray) -> None:
+    """`found[rows] = left[rows][:, terms] @ right[terms]`."""
+    packed = torch.empty(
+        -(-right.shape[1] // LANES), len(terms), LANES
+    ).numpy()  # torch aligns it with the cache's lines
+    _pack(_matrix(right), terms, packed)
+    work = partial(_multiply, _matrix(left), terms, packed, _matrix(found))
+    together(work, [rows[share] for share in shares(len(rows), ROWS_PER_THREAD)])
+
+
+def _matrix(array: np.ndarray) -> Matrix:
+    down, across = (stride // array.itemsize for stride in array.strides)
+    return Matrix(array.ravel("K"), down, across, array.shape[1])
 
 
 @compiled
-def _take_columns(whole: np.ndarray, columns: np.ndarray, taken: np.ndarray) -> None:
-    for row in range(len(whole)):
-        source, target = whole[row], taken[row]
-        for at in range(len(columns)):
-            target[at] = source[columns[at]]
+def _pack(right: Matrix, terms: np.ndarray, packed: np.ndarray) -> None:
+    """Those rows, as [groups of columns, terms, LANES]. The last column fills its group up."""
+    flat, down, across, columns = right
+    for group in range(len(packed)):
+        for k in range(len(terms)):
+            if across == 1 and (group + 1) * LANES <= columns:
+                store(packed, (group * len(terms) + k) * LANES, load(flat, terms[k] * down + group * LANES, LANES))
+            else:
+                for lane in range(LANES):
+                    column = min(group * LANES + lane, columns - 1)
+                    packed[group, k, lane] = flat[unsigned(terms[k] * down + column * across)]
 
 
 @compiled
-def _put(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, whole: np.ndarray) -> None:
-    """`rows` are in rising order."""
-    done = 0
-    for row in range(len(whole)):
-        target = whole[row]
-        target.fill(0)
-        if done < len(rows) and rows[done] == row:
-            source = values[done]
-            for at in range(len(columns)):
-                target[columns[at]] = source[at]
-            done += 1
+def _multiply(left: Matrix, terms: np.ndarray, packed: np.ndarray, found: Matrix, rows: np.ndarray) -> None:
+    """Nothing here checks an index."""
+    flat, offsets, cached = left.flat, (terms * left.across).view(np.uint64), CACHED_TERMS // (len(terms) + 1) + 1
+    zeros, sums, starts = np.zeros(LANES, np.float32), np.empty((ROWS, LANES), np.float32), np.empty(ROWS, np.uint64)
+    results, down, across, columns = found
+    for first_group in range(0, len(packed), cached):
+        for first in range(0, len(rows), ROWS):
+            for row in range(ROWS):  # the last row fills its tile up
+                starts[row] = rows[min(first + row, len(rows) - 1)] * left.down
+            for group in range(first_group, min(first_group + cached, len(packed))):
+                a = b = c = d = e = f = load(zeros, 0, LANES)
+                for k in range(len(terms)):
+                    right, offset = load(packed, (group * len(terms) + k) * LANES, LANES), offsets[k]
+                    a = add_scaled(a, flat[starts[0] + offset], right)
+                    b = add_scaled(b, flat[starts[1] + offset], right)
+                    c = add_scaled(c, flat[starts[2] + offset], right)
+                    d = add_scaled(d, flat[starts[3] + offset], right)
+                    e = add_scaled(e, flat[starts[4] + offset], right)
+                    f = add_scaled(f, flat[starts[5] + offset], right)
+                for row, total in enumerate((a, b, c, d, e, f)):
+                    store(sums, row * LANES, total)
+                lanes = min(LANES, columns - group * LANES)
+                for row in range(min(ROWS, len(rows) - first)):
+                    at = rows[first + row] * down + group * LANES * across
+                    if across == 1 and lanes == LANES:
+                        store(results, at, load(sums, row * LANES, LANES))
+                    else:
+                        for lane in range(lanes):
+                            results[unsigned(at + lane * across)] = sums[row, lane]

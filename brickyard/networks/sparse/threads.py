@@ -36,3 +36,9 @@ def together(work: Callable[[Job], Result], jobs: list[Job]) -> list[Result]:
 
     on_torchs_threads(Callback(take_jobs), None, torch.get_num_threads(), 0)
     return [result.result(timeout=0) for result in results]
+
+
+def shares(count: int, least: int) -> list[slice]:
+    """So many things split among torch's threads, or among fewer, so that each has at least `least`."""
+    threads = max(1, min(torch.get_num_threads(), count // least))
+    return [slice(count * thread // threads, count * (thread + 1) // threads) for thread in range(threads)]
