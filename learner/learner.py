@@ -5,7 +5,7 @@ It takes one gradient step for each call, and does not wait for the device until
 
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,10 +23,11 @@ from brickyard.learner.average import PREFIX, WeightAverage
 from brickyard.learner.batches import Batches, unpack
 from brickyard.learner.graph import GradientStep, GraphedStep
 from brickyard.learner.hardware import HAS_NUMBA, Hardware, cpu_threads
-from brickyard.learner.lookahead import Lookahead
+from brickyard.learner.lookahead import foreseen
 from brickyard.learner.optimizers import SCHEDULES, Optimizers
 from brickyard.learner.trace import TracedStep
 from brickyard.networks.heads import Network
+from brickyard.networks.sparse.threads import helped_by
 from brickyard.networks.weights import serialise
 
 OBSERVED_BYTES, LEAST_OBSERVED = 2**15, 32  # of each delivery's observations, what the normalisers see
@@ -63,8 +64,8 @@ class Learner:
         self._warnings = [hardware.warning] if hardware.warning else []
         self._uploads = torch.cuda.Stream() if on_gpu else None
         our_cnn = spec.settings.network.torso != "mlp" and not spec.settings.learning_modules
-        looks_ahead = our_cnn and hardware.device.type == "cpu" and isinstance(spec.data, Transitions)
-        self._lookahead = Lookahead(self.algorithm) if looks_ahead else None
+        self._cnn_on_cpu, self._helped = our_cnn and hardware.device.type == "cpu", False
+        self._helper = ThreadPoolExecutor(1, "helper", torch.set_flush_denormal, (True,))
         self._step = self._fastest_step()
         self.version = Version(incarnation, 0)
         self.stopwatch = Stopwatch(clock)
@@ -90,8 +91,7 @@ class Learner:
         settings = self._spec.settings
         if (threads := cpu_threads(settings, spare)) != torch.get_num_threads():
             torch.set_num_threads(threads)
-        if self._lookahead:
-            self._lookahead.helped = threads == 1 and not settings.learner.threads
+        self._helped = self._cnn_on_cpu and threads == 1 and not settings.learner.threads
 
     def set_progress(self, share: float) -> None:
         """How much of the run is done, for the schedule of the step sizes."""
@@ -100,7 +100,7 @@ class Learner:
     def step(self) -> list[PriorityUpdate]:
         """Learn from the next minibatch. After the last, return the new priorities of them all."""
         assert self._work, "it needs data"
-        with self.stopwatch.timing("busy"):
+        with self.stopwatch.timing("busy"), helped_by(self._helper if self._helped else None):
             try:
                 next(self._work)
             except StopIteration as end:
@@ -157,9 +157,7 @@ class Learner:
     def _work_through(self, batches: Batches) -> Generator[None, None, list[PriorityUpdate]]:
         self._normalise(batches)
         updates: list[list[Result]] = []
-        decode, count = partial(self._decode, batches), len(batches)
-        ahead = self._lookahead
-        for data in ahead.over(decode, count, self.version.update) if ahead else map(decode, range(count)):
+        for data in self._decoded(batches):
             updates.append([])
             for result in self._update(data):
                 updates[-1].append(result)
@@ -169,9 +167,11 @@ class Learner:
         self._average.follow(len(updates))
         return batches.priority_updates(self._log(updates, batches.steps_per_sample))
 
-    def _decode(self, batches: Batches, index: int) -> Any:
-        with self.stopwatch.timing("decoding"):
-            return batches.decode(index)
+    def _decoded(self, batches: Batches) -> Iterator[Any]:
+        decode = self.stopwatch.timing("decoding")(batches.decode)
+        if self._cnn_on_cpu and isinstance(self._spec.data, Transitions):
+            return foreseen(self.algorithm, decode, len(batches), self.version.update)
+        return map(decode, range(len(batches)))
 
     def _normalise(self, batches: Batches) -> None:
         settings = self._spec.settings.network

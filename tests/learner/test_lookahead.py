@@ -10,7 +10,7 @@ def errors_and_passes(spec, replies, way):
     """Of two requests: what each loss found, and how many samples each pass of the target network took."""
     learner, errors, passes = toy_learner(spec, "cpu"), [], []
     if way == "naive":
-        learner._lookahead = None
+        learner._cnn_on_cpu = False
     elif way == "helped":
         learner.use_cpus(1)
     loss = learner.algorithm.loss

@@ -1,6 +1,8 @@
 """The sparse layers against torch's own."""
 
 import copy
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from brickyard.networks.augmentation import add_random_shift
 from brickyard.networks.fastest import Fastest
 from brickyard.networks.heads import QNetwork
 from brickyard.networks.pixel_kernels import bf16_pixels, fp32_pixels
+from brickyard.networks.sparse.threads import helped_by, shares, together
 from brickyard.networks.torsos import LinearAfterRelu
 
 ATARI = Spaces((84, 84), 4, "uint8", 4)
@@ -140,6 +143,19 @@ def test_a_linear_layer_leaves_a_few_samples_and_bf16_to_torch():
     assert "Addmm" in layer(inputs[:3]).grad_fn.name()
     with torch.autocast("cpu", torch.bfloat16):
         assert layer(inputs).dtype == torch.bfloat16
+
+
+def test_a_helper_takes_jobs_when_it_is_free_and_is_not_waited_for_when_it_is_not():
+    met, freed = threading.Barrier(2, timeout=60), threading.Event()
+    with ThreadPoolExecutor(1) as executor, helped_by(executor):
+        assert [len(shares(count, 16)) for count in (127, 128, 999)] == [1, 2, 4]
+        assert together(lambda job: (met.wait(), job)[1], [5, 6]) == [5, 6]
+        other_work = executor.submit(freed.wait, 60)
+        assert together(lambda _: threading.get_ident(), [5, 6, 7]) == [threading.get_ident()] * 3
+        assert not other_work.done()
+        freed.set()
+        with pytest.raises(ZeroDivisionError):
+            together(lambda job: 1 / job, [1, 0])
 
 
 @pytest.mark.parametrize("slow", ["_sparse", "_dense"])

@@ -17,7 +17,7 @@ from brickyard.networks.sparse.threads import shares, together
 
 LANES, ROWS = 16, 6  # the tile of a product that is summed at once: as much as AVX2's registers hold
 CACHED_TERMS = 4096  # of LANES floats each: so much of the right matrix stays in the second cache
-ROWS_PER_THREAD = 16  # fewer do not repay waking it
+PRODUCTS_PER_THREAD = 2**22  # fewer do not repay waking it
 unsigned: Any = np.uint64  # an index of this type spares numba its test for a negative one
 
 
@@ -65,7 +65,8 @@ def _product(left: np.ndarray, right: np.ndarray, found: np.ndarray, rows: np.nd
     ).numpy()  # torch aligns it with the cache's lines
     _pack(_matrix(right), terms, packed)
     work = partial(_multiply, _matrix(left), terms, packed, _matrix(found))
-    together(work, [rows[share] for share in shares(len(rows), ROWS_PER_THREAD)])
+    least = max(ROWS, PRODUCTS_PER_THREAD // (packed.size + 1))
+    together(work, [rows[share] for share in shares(len(rows), least)])
 
 
 def _matrix(array: np.ndarray) -> Matrix:

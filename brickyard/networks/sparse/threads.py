@@ -1,28 +1,42 @@
-"""Sharing jobs among torch's own threads.
+"""Sharing jobs among torch's own threads, or else with a helper that has only part of a CPU.
 
-After each operation of torch's they spin for a while, so threads of ours would find the cores taken.
+After each operation of torch's its threads spin for a while, so threads of ours would find the cores taken.
 """
 
 import ctypes
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 import torch
 
+HELPED_JOBS = 4  # so that a helper that is late or slow does fewer. Each is so many times the least for a thread, too
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 # Calls a function on each thread of the OpenMP that torch was linked with, and waits for them. Not every build has it.
 on_torchs_threads = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 _plain_threads = ThreadPoolExecutor(thread_name_prefix="convolutions")
+helper = ContextVar[Executor | None]("helper", default=None)
+
+
+@contextmanager
+def helped_by(executor: Executor | None) -> Iterator[None]:
+    """For this thread alone."""
+    token = helper.set(executor)
+    try:
+        yield
+    finally:
+        helper.reset(token)
 
 
 def together(work: Callable[[Job], Result], jobs: list[Job]) -> list[Result]:
     """`map`, for work that lets go of the GIL."""
     if len(jobs) == 1:
         return [work(jobs[0])]
-    if on_torchs_threads is None:
+    if on_torchs_threads is None and not helper.get():
         return list(_plain_threads.map(work, jobs))
     results = [Future[Result]() for _ in jobs]
     waiting = iter(list(zip(jobs, results, strict=True)))
@@ -34,11 +48,16 @@ def together(work: Callable[[Job], Result], jobs: list[Job]) -> list[Result]:
             except BaseException as error:  # ctypes would print it and carry on
                 result.set_exception(error)
 
-    on_torchs_threads(Callback(take_jobs), None, torch.get_num_threads(), 0)
-    return [result.result(timeout=0) for result in results]
+    if executor := helper.get():
+        executor.submit(take_jobs, None)  # if it comes late, it finds none
+        take_jobs(None)
+    else:
+        on_torchs_threads(Callback(take_jobs), None, torch.get_num_threads(), 0)
+    return [result.result() for result in results]
 
 
 def shares(count: int, least: int) -> list[slice]:
-    """So many things split among torch's threads, or among fewer, so that each has at least `least`."""
-    threads = max(1, min(torch.get_num_threads(), count // least))
-    return [slice(count * thread // threads, count * (thread + 1) // threads) for thread in range(threads)]
+    """So many things split into jobs. Fewer than `least` of them do not repay waking a thread."""
+    most, least = (HELPED_JOBS, HELPED_JOBS * least) if helper.get() else (torch.get_num_threads(), least)
+    jobs = max(1, min(most, count // least))
+    return [slice(count * job // jobs, count * (job + 1) // jobs) for job in range(jobs)]
