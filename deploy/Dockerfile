@@ -1,4 +1,4 @@
-# The image for deploy/rayjob.yaml. From the clone: docker build -f deploy/Dockerfile -t brickyard:0.3.1 .
+# The image for deploy/rayjob.yaml. From the clone: docker build -f deploy/Dockerfile -t brickyard:0.3.2 .
 # Never built.
 FROM python:3.11-slim
 

@@ -29,7 +29,7 @@ spec:
         spec:
           containers:
             - name: head
-              image: &image brickyard:0.3.1
+              image: &image brickyard:0.3.2
               resources:
                 limits: {cpu: "2", memory: 8Gi}
               volumeMounts:
