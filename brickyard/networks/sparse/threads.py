@@ -52,6 +52,7 @@ def together(work: Callable[[Job], Result], jobs: list[Job]) -> list[Result]:
         executor.submit(take_jobs, None)  # if it comes late, it finds none
         take_jobs(None)
     else:
+        assert on_torchs_threads
         on_torchs_threads(Callback(take_jobs), None, torch.get_num_threads(), 0)
     return [result.result() for result in results]
 
