@@ -19,12 +19,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from brickyard.core.heap import MMAP_THRESHOLD_BYTES, TRIM_THRESHOLD_BYTES
+from brickyard.core.heap import MMAP_THRESHOLD_BYTES, TOP_PAD_BYTES, TRIM_THRESHOLD_BYTES
 from brickyard.core.user_code import OUR_ROOT
 
 WORKER_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(MMAP_THRESHOLD_BYTES),
     "MALLOC_TRIM_THRESHOLD_": str(TRIM_THRESHOLD_BYTES),
+    "MALLOC_TOP_PAD_": str(TOP_PAD_BYTES),
 }
 LONGEST_FOLDER_BYTES = 80  # the path of a socket in it must stay under 108
 MODULES = (
