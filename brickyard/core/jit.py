@@ -6,6 +6,8 @@ from typing import Any
 
 from numba import njit
 
+inlined = njit(inline="always")  # so a constant argument stays a constant
+
 
 def compiled(kernel: Callable[..., None], **options: Any) -> Callable[..., None]:
     dispatcher = njit(nogil=True, error_model="numpy", **options)(kernel)

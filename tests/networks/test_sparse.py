@@ -3,6 +3,7 @@
 import copy
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -114,6 +115,7 @@ def test_pixels_become_the_floats_that_torch_makes_of_them(torso, convert, dtype
     assert found.is_contiguous(memory_format=torch.channels_last)
 
 
+@pytest.mark.parametrize("wide", [False, True])
 @settings(max_examples=60, deadline=None)
 @given(
     seed=st.integers(0, 999),
@@ -121,7 +123,7 @@ def test_pixels_become_the_floats_that_torch_makes_of_them(torso, convert, dtype
     live=st.tuples(*[st.sampled_from([0, 0.4, 1])] * 2),
     threads=st.integers(1, 2),
 )
-def test_a_linear_layer_that_skips_silent_units_equals_the_plain_one(seed, shape, live, threads):
+def test_a_linear_layer_that_skips_silent_units_equals_the_plain_one(wide, seed, shape, live, threads):
     """About those shares of its inputs and of its outputs may pass their ReLUs. No size need fill a tile."""
     torch.manual_seed(seed)
     layer, before = LinearAfterRelu(*shape[1:]), torch.get_num_threads()
@@ -129,8 +131,9 @@ def test_a_linear_layer_that_skips_silent_units_equals_the_plain_one(seed, shape
     direction, wanted = torch.randn(shape[::2]) * (torch.rand(shape[2]) < live[1]), [inputs, *layer.parameters()]
     torch.set_num_threads(threads)
     try:
-        both = layer(inputs), torch.nn.functional.linear(inputs, layer.weight, layer.bias)
-        gradients = [torch.autograd.grad(outputs, wanted, direction) for outputs in both]
+        with mock.patch("brickyard.networks.sparse.linear.HAS_AVX512", wide):
+            both = layer(inputs), torch.nn.functional.linear(inputs, layer.weight, layer.bias)
+            gradients = [torch.autograd.grad(outputs, wanted, direction) for outputs in both]
     finally:
         torch.set_num_threads(before)
     assert "SparseLinear" in both[0].grad_fn.name()

@@ -11,14 +11,12 @@ Nothing here checks an index. numba's cache follows this file alone: after editi
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
-from brickyard.core.jit import compiled
+from brickyard.core.jit import compiled, inlined
 from brickyard.networks.sparse.simd import add_scaled, dot, load, store
 
 ZERO = np.float32(0)
 unsigned: Any = np.uint64  # an index of this type spares numba its test for a negative one
-inlined = njit(inline="always")
 ROW, COLUMN, FIRST, END = range(4)
 LANES = 48, 64, 32  # a strip's parts are as long as the first of these that divides it
 

@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from brickyard.core.jit import compiled
+from brickyard.core.jit import compiled, inlined
 from brickyard.networks.sparse.simd import add_scaled, load, store
 from brickyard.networks.sparse.threads import shares, together
 
-LANES, ROWS = 16, 6  # the tile of a product that is summed at once: as much as AVX2's registers hold
-CACHED_TERMS = 4096  # of LANES floats each: so much of the right matrix stays in the second cache
+ROWS, NARROW, WIDE = 6, 16, 32  # the tile of a product that is summed at once: twelve registers of AVX2, or of AVX-512
+HAS_AVX512 = bool(torch.cpu.get_capabilities().get("avx512_f"))
+CACHED_FLOATS = 2**16  # so much of the right matrix stays in the second cache
 PRODUCTS_PER_THREAD = 2**22  # fewer do not repay waking it
 unsigned: Any = np.uint64  # an index of this type spares numba its test for a negative one
 
@@ -60,9 +61,8 @@ def _arrays(*tensors: Tensor) -> list[np.ndarray]:
 
 def _product(left: np.ndarray, right: np.ndarray, found: np.ndarray, rows: np.ndarray, terms: np.ndarray) -> None:
     """`found[rows] = left[rows][:, terms] @ right[terms]`."""
-    packed = torch.empty(
-        -(-right.shape[1] // LANES), len(terms), LANES
-    ).numpy()  # torch aligns it with the cache's lines
+    lanes = WIDE if HAS_AVX512 and right.shape[1] > NARROW else NARROW
+    packed = torch.empty(-(-right.shape[1] // lanes), len(terms), lanes).numpy()  # aligned with the cache's lines
     _pack(_matrix(right), terms, packed)
     work = partial(_multiply, _matrix(left), terms, packed, _matrix(found))
     least = max(ROWS, PRODUCTS_PER_THREAD // (packed.size + 1))
@@ -76,32 +76,46 @@ def _matrix(array: np.ndarray) -> Matrix:
 
 @compiled
 def _pack(right: Matrix, terms: np.ndarray, packed: np.ndarray) -> None:
-    """Those rows, as [groups of columns, terms, LANES]. The last column fills its group up."""
+    """Those rows, as [groups of columns, terms, lanes]. The last column fills its group up."""
     flat, down, across, columns = right
+    lanes = packed.shape[2]
     for group in range(len(packed)):
         for k in range(len(terms)):
-            if across == 1 and (group + 1) * LANES <= columns:
-                store(packed, (group * len(terms) + k) * LANES, load(flat, terms[k] * down + group * LANES, LANES))
+            if across == 1 and (group + 1) * lanes <= columns:
+                for lane in range(0, lanes, NARROW):
+                    piece = load(flat, terms[k] * down + group * lanes + lane, NARROW)
+                    store(packed, (group * len(terms) + k) * lanes + lane, piece)
             else:
-                for lane in range(LANES):
-                    column = min(group * LANES + lane, columns - 1)
+                for lane in range(lanes):
+                    column = min(group * lanes + lane, columns - 1)
                     packed[group, k, lane] = flat[unsigned(terms[k] * down + column * across)]
 
 
 @compiled
 def _multiply(left: Matrix, terms: np.ndarray, packed: np.ndarray, found: Matrix, rows: np.ndarray) -> None:
+    if packed.shape[2] == WIDE:
+        _multiply_tiles(left, terms, packed, found, rows, WIDE)
+    else:
+        _multiply_tiles(left, terms, packed, found, rows, NARROW)
+
+
+@inlined
+def _multiply_tiles(
+    left: Matrix, terms: np.ndarray, packed: np.ndarray, found: Matrix, rows: np.ndarray, lanes: int
+) -> None:
     """Nothing here checks an index."""
-    flat, offsets, cached = left.flat, (terms * left.across).view(np.uint64), CACHED_TERMS // (len(terms) + 1) + 1
-    zeros, sums, starts = np.zeros(LANES, np.float32), np.empty((ROWS, LANES), np.float32), np.empty(ROWS, np.uint64)
+    flat, offsets = left.flat, (terms * left.across).view(np.uint64)
+    cached = CACHED_FLOATS // (len(terms) * lanes + 1) + 1
+    zeros, sums, starts = np.zeros(lanes, np.float32), np.empty((ROWS, lanes), np.float32), np.empty(ROWS, np.uint64)
     results, down, across, columns = found
     for first_group in range(0, len(packed), cached):
         for first in range(0, len(rows), ROWS):
             for row in range(ROWS):  # the last row fills its tile up
                 starts[row] = rows[min(first + row, len(rows) - 1)] * left.down
             for group in range(first_group, min(first_group + cached, len(packed))):
-                a = b = c = d = e = f = load(zeros, 0, LANES)
+                a = b = c = d = e = f = load(zeros, 0, lanes)
                 for k in range(len(terms)):
-                    right, offset = load(packed, (group * len(terms) + k) * LANES, LANES), offsets[k]
+                    right, offset = load(packed, (group * len(terms) + k) * lanes, lanes), offsets[k]
                     a = add_scaled(a, flat[starts[0] + offset], right)
                     b = add_scaled(b, flat[starts[1] + offset], right)
                     c = add_scaled(c, flat[starts[2] + offset], right)
@@ -109,12 +123,12 @@ def _multiply(left: Matrix, terms: np.ndarray, packed: np.ndarray, found: Matrix
                     e = add_scaled(e, flat[starts[4] + offset], right)
                     f = add_scaled(f, flat[starts[5] + offset], right)
                 for row, total in enumerate((a, b, c, d, e, f)):
-                    store(sums, row * LANES, total)
-                lanes = min(LANES, columns - group * LANES)
+                    store(sums, row * lanes, total)
+                filled = min(lanes, columns - group * lanes)
                 for row in range(min(ROWS, len(rows) - first)):
-                    at = rows[first + row] * down + group * LANES * across
-                    if across == 1 and lanes == LANES:
-                        store(results, at, load(sums, row * LANES, LANES))
+                    at = rows[first + row] * down + group * lanes * across
+                    if across == 1 and filled == lanes:
+                        store(results, at, load(sums, row * lanes, lanes))
                     else:
-                        for lane in range(lanes):
+                        for lane in range(filled):
                             results[unsigned(at + lane * across)] = sums[row, lane]
