@@ -24,7 +24,7 @@ def count_series(query: str) -> int:
 
 
 def main(ray_folder: Path = Path("/tmp/ray"), seconds: float = 120) -> None:
-    """RAY_FOLDER is Ray's temporary folder on the head. Exits with 1 unless every query gives data in time."""
+    """RAY_FOLDER is the head's Ray folder, or a session_* in it. Exits with 1 unless every query gives data in time."""
     panels = json.loads((DEPLOY / "grafana-dashboard.json").read_text())["panels"]
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
     with tempfile.TemporaryDirectory() as scratch:
