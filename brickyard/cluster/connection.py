@@ -205,10 +205,17 @@ def _init_patiently(say: Callable[[str], None], *args: Any, **options: Any) -> A
             for daemon in set(psutil.Process().children()) - earlier:  # Ray leaves those of a failed start
                 with suppress(psutil.NoSuchProcess):
                     daemon.kill()
-            cause = textwrap.shorten(str(error).partition(". ")[0], 200) or type(error).__name__
+            cause = _cause(error)
             if (tries := tries + 1) == START_TRIES:
                 raise RunFailed(f"Ray did not start in {tries} tries ({cause}); --local needs no Ray") from error
             say(f"Ray did not start ({cause}); trying again")
+
+
+def _cause(error: Exception) -> str:
+    """Ray gives it in its first sentence; or, after a line break, it quotes a daemon's log, which ends with it."""
+    text = str(error).rstrip()
+    cause = text.rpartition("\n")[2] if text.startswith("\n") else text.partition(". ")[0]
+    return textwrap.shorten(cause, 200) or type(error).__name__
 
 
 def _init(address: str, runtime_env: dict[str, Any] | None, **options: Any) -> Any:
