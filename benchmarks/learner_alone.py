@@ -7,6 +7,7 @@ import argparse
 import copy
 import itertools
 import time
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,8 @@ def our_rate(settings: Settings, seconds: float) -> float:
             print(f"warning: {warning}")
         return report.samples
 
-    return rate(learn, seconds)
+    with closing(prefetcher):
+        return rate(learn, seconds)
 
 
 def plain_rate(batch_size: int, device: torch.device, seconds: float) -> float:

@@ -1,3 +1,4 @@
+import threading
 import time
 from dataclasses import replace
 
@@ -119,6 +120,28 @@ def test_the_prefetcher_keeps_order_stays_bounded_and_passes_an_error_on():
     assert [prefetcher.get(30) for _ in range(4)] == [1, 2, 3, 4]
     with pytest.raises(ValueError, match="gone"):
         prefetcher.get(30)
+
+
+@pytest.mark.parametrize("result", [1, None, ValueError("gone")])
+@pytest.mark.parametrize("fetches", [1, 2])
+def test_closing_the_prefetcher_waits_for_the_fetch_under_way_and_ends_its_thread(result, fetches):
+    """At the second fetch its queue is full."""
+    threads, under_way = [], threading.Event()
+
+    def fetch():
+        threads.append(threading.current_thread())
+        if len(threads) < fetches:
+            return 0
+        under_way.set()
+        time.sleep(0.05)
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    prefetcher = Prefetcher(fetch)
+    assert under_way.wait(30)
+    prefetcher.close()
+    assert not threads[0].is_alive()
 
 
 @cuda
