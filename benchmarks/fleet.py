@@ -13,7 +13,7 @@ import typer
 
 from benchmarks.harness import role
 from benchmarks.light_actor import LightHost
-from brickyard.cli import launcher
+from brickyard.api import launcher
 from brickyard.cluster import placement
 from brickyard.runs.config import read_config
 from brickyard.runs.folder import Request, RunFolder, Status

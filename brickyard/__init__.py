@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from brickyard.algorithms.r2d2 import R2D2
     from brickyard.algorithms.reinforce import Reinforce
     from brickyard.algorithms.sac import SAC
-    from brickyard.cli.scripting import TrainedRun, evaluate, resume, train
+    from brickyard.api.functions import TrainedRun, evaluate, resume, train
     from brickyard.core.data import Episodes, Rollouts, Sequences, Transitions
     from brickyard.core.settings import AlgorithmSettings, setting
     from brickyard.core.spec import RunSpec
@@ -77,7 +77,7 @@ _HOMES = {
     "algorithms.r2d2": ("R2D2",),
     "algorithms.reinforce": ("Reinforce",),
     "algorithms.sac": ("SAC",),
-    "cli.scripting": ("TrainedRun", "evaluate", "resume", "train"),
+    "api.functions": ("TrainedRun", "evaluate", "resume", "train"),
     "core.data": ("Episodes", "Rollouts", "Sequences", "Transitions"),
     "core.settings": ("AlgorithmSettings", "setting"),
     "core.spec": ("RunSpec",),

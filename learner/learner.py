@@ -23,7 +23,7 @@ from brickyard.learner.average import PREFIX, WeightAverage
 from brickyard.learner.batches import Batches, unpack
 from brickyard.learner.graph import GradientStep, GraphedStep
 from brickyard.learner.hardware import HAS_NUMBA, Hardware, cpu_threads
-from brickyard.learner.lookahead import foreseen
+from brickyard.learner.lookahead import with_lookahead
 from brickyard.learner.optimizers import SCHEDULES, Optimizers
 from brickyard.learner.trace import TracedStep
 from brickyard.networks.heads import Network
@@ -170,7 +170,7 @@ class Learner:
     def _decoded(self, batches: Batches) -> Iterator[Any]:
         decode = self.stopwatch.timing("decoding")(batches.decode)
         if self._cnn_on_cpu and isinstance(self._spec.data, Transitions):
-            return foreseen(self.algorithm, decode, len(batches), self.version.update)
+            return with_lookahead(self.algorithm, decode, len(batches), self.version.update)
         return map(decode, range(len(batches)))
 
     def _normalise(self, batches: Batches) -> None:

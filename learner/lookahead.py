@@ -12,7 +12,7 @@ GROUP_BYTES = 2**23  # of the observations
 GROWTH = 3  # a helper gets through so many batches while the learner learns from one
 
 
-def foreseen(algorithm: Algorithm, decode: Callable[[int], Any], count: int, updates: int) -> Iterator[Any]:
+def with_lookahead(algorithm: Algorithm, decode: Callable[[int], Any], count: int, updates: int) -> Iterator[Any]:
     """So many batches, for the updates that follow that many. Each is learnt from before the next is asked for.
 
     The algorithm sees them in groups. A helper does its work on each while the group before is learnt from.
@@ -25,7 +25,7 @@ def foreseen(algorithm: Algorithm, decode: Callable[[int], Any], count: int, upd
         while decoded < count and len(ready) <= (group if helper.get() else 0):
             group = max(1, min(GROWTH * decoded if helper.get() else count, largest, count - decoded))
             upcoming = [decode(decoded + index) for index in range(group)]
-            algorithm._foresee(upcoming, range(now, now + len(ready)), _begin)
+            algorithm._look_ahead(upcoming, range(now, now + len(ready)), _begin)
             ready.extend(upcoming)
             decoded += group
         yield ready.popleft()

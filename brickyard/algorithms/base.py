@@ -125,7 +125,7 @@ class Algorithm(nn.Module):
         optimizer.register_step_pre_hook(_keep_variances_positive)
         return optimizer
 
-    def _foresee(self, upcoming: list[Any], updates: range, begin: Begin) -> None:
+    def _look_ahead(self, upcoming: list[Any], updates: range, begin: Begin) -> None:
         """Later updates' data, for work that costs less for all at once. `updates` are those that come first."""
 
     def start_from(self, weights: Mapping[str, Tensor]) -> None:

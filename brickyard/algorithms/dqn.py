@@ -76,7 +76,7 @@ class DQN(Algorithm):
             raise BadInput('algorithm.quantiles needs algorithm.loss = "huber": a squared error finds no quantiles')
         self.online = QuantileNetwork(*parts, quantiles) if quantiles else QNetwork(*parts)
         self.target = self._new_target()
-        self._foreseen: deque[tuple[Batch, Callable[[], Sequence[Tensor]], int]] = deque()
+        self._queued_targets: deque[tuple[Batch, Callable[[], Sequence[Tensor]], int]] = deque()
         self._as_built = _identity(self.online), _identity(self.target)
         if self.settings.shift_pixels and spec.spaces.stack > 1:  # elsewhere a pixel may be a whole cell
             add_random_shift(self.online, self.settings.shift_pixels)
@@ -150,23 +150,23 @@ class DQN(Algorithm):
 
     def _begin_targets(self, batch: Batch) -> Callable[[], Tensor]:
         """They come first, as a subclass's may change the networks; but last if a helper may be at work on them."""
-        if self._foreseen:
+        if self._queued_targets:
             return partial(self.targets, batch)
         targets = self.targets(batch)
         return lambda: targets
 
-    def _foresee(self, upcoming: list[Batch], updates: range, begin: Begin) -> None:
+    def _look_ahead(self, upcoming: list[Batch], updates: range, begin: Begin) -> None:
         """Until it is next copied to, the target network can score them all in one pass."""
         period = self.settings.target_period_updates
         if batches := upcoming[: max(0, period - updates.start % period - len(updates))]:
             following = [batch.next_observations for batch in batches]
             scores = begin(lambda: self._run_target(torch.cat(following)).chunk(len(batches)))
-            self._foreseen.extend((batch, scores, index) for index, batch in enumerate(batches))
+            self._queued_targets.extend((batch, scores, index) for index, batch in enumerate(batches))
 
     def _target_outputs(self, batch: Batch) -> Tensor:
-        if not self._foreseen or self._foreseen[0][0] is not batch:
+        if not self._queued_targets or self._queued_targets[0][0] is not batch:
             return self._run_target(batch.next_observations)
-        _, scores, index = self._foreseen.popleft()
+        _, scores, index = self._queued_targets.popleft()
         return scores()[index]
 
     @torch.no_grad()

@@ -9,11 +9,12 @@ from typing import Annotated, Any
 import typer
 
 from brickyard import __version__
-from brickyard.cli import control, wording
+from brickyard.api import functions
+from brickyard.cli import control
 from brickyard.core.errors import BadInput, RunFailed
 from brickyard.core.user_code import use_modules_in
+from brickyard.reports import wording
 from brickyard.runs import config
-from brickyard.runs.folder import RunFolder, begun_run, new_folder
 from brickyard.runs.logs import METRICS
 from brickyard.training.commands import leaving_outcome
 
@@ -80,20 +81,16 @@ def train(
     changes |= given(env=env, actors=actors, steps=steps, episodes=episodes, minutes=minutes, seed=seed, device=device)
     changes |= config.from_options(start_from=start_from)  # a path, even if it looks like a number
     config.read_config(preset or config.DEFAULT_PRESET, changes)  # a slip is named before the slow imports
-    begun = None if dry_run else begun_run(out, again)
-    from brickyard.cli import launcher
+    if not dry_run:
+        functions.train(preset, out=out, address=address, local=local, settings=changes, resume=again)
+        return
+    from brickyard.api import launcher
     from brickyard.training.planning import plan_new_run
 
     backend = launcher.BackendChoice.chosen(local, address)
-    if dry_run:
-        with redirect_stdout(sys.stderr):  # the user's environment may print
-            resolved = launcher.dry_run(plan_new_run(preset, changes), backend)
-        print(resolved, end="")
-    elif begun:
-        launcher.train_again(begun, preset, changes, address, local)
-    else:
-        plan = plan_new_run(preset, changes)
-        launcher.train(plan, RunFolder(out or new_folder(preset or plan.preset or config.DEFAULT_PRESET)), backend)
+    with redirect_stdout(sys.stderr):  # the user's environment may print
+        resolved = launcher.dry_run(plan_new_run(preset, changes), backend)
+    print(resolved, end="")
 
 
 @app.command()
@@ -119,7 +116,7 @@ def sweep(
     """Train several seeds and values of a setting, and rank them."""
     changes = dict(map(config.parse_assignment, assignments or []))
     changes |= given(env=env, actors=actors, steps=steps, episodes=episodes, minutes=minutes, seed=seed, device=device)
-    from brickyard.cli.launcher import BackendChoice
+    from brickyard.api.launcher import BackendChoice
     from brickyard.cli.sweep import Sweep
     from brickyard.cli.trials import plan_trials, slots
 
@@ -147,11 +144,9 @@ def resume(
     local: Annotated[bool | None, typer.Option("--local/--ray", help="Default: as it last ran.")] = None,
 ) -> None:
     """Continue a run from its newest checkpoint."""
-    folder = RunFolder.existing(run)
-    changes = given(actors=actors, steps=steps, episodes=episodes, minutes=minutes, device=device)
-    from brickyard.cli import launcher
-
-    launcher.resume(folder, changes, address, local)
+    options = given(steps=steps, episodes=episodes, minutes=minutes, actors=actors, device=device)
+    count, kind = options.pop("actors.count", None), options.pop("learner.device", None)
+    functions.resume(run, actors=count, device=kind, address=address, local=local, **options)
 
 
 @app.command()
@@ -196,7 +191,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a policy on whole episodes, with no Ray."""
-    from brickyard.cli import scoring
+    from brickyard.api import scoring
     from brickyard.runs.trained_policy import open_policy
 
     protocol = given(episodes=episodes, epsilon=epsilon, max_steps=max_steps)

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import torch
 
-from brickyard.cli import wording
-from brickyard.cli.display import PLAIN_LINE_SECONDS
-from brickyard.cli.launcher import BackendChoice, handling_stop_signals
+from brickyard.api.launcher import BackendChoice, handling_stop_signals
 from brickyard.cli.trials import Trial
 from brickyard.core.files import write_atomically
+from brickyard.reports import wording
+from brickyard.reports.display import PLAIN_LINE_SECONDS
 from brickyard.runs.checkpoints import latest_checkpoint
 from brickyard.runs.config import to_toml
 from brickyard.training.commands import Command

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from brickyard.cli.launcher import BackendChoice, dry_run
+from brickyard.api.launcher import BackendChoice, dry_run
 from brickyard.core.errors import BadInput
 from brickyard.core.settings import Settings
 from brickyard.core.spec import RunSpec

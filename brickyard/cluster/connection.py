@@ -23,8 +23,8 @@ import ray
 
 from brickyard.cluster import fork_client
 from brickyard.cluster.fork_server import WORKER_ENVIRONMENT, worker_variables
-from brickyard.core.environment import environment
 from brickyard.core.errors import BadInput, RunFailed
+from brickyard.core.process_variables import temporary_variables
 from brickyard.core.user_code import OUR_ROOT
 
 NAMESPACE = "brickyard"
@@ -63,7 +63,7 @@ def own_ray(
         }
         variables = worker_variables()
         with _session():
-            with environment(private), _children_in_groups_of_their_own(), _starting_quickly(forks):
+            with temporary_variables(private), _children_in_groups_of_their_own(), _starting_quickly(forks):
                 context = _init_patiently(
                     say,
                     "local",
@@ -142,7 +142,7 @@ def _starting_quickly(forks: str | None) -> Iterator[None]:
             _replacing_in_ray("parameter", "RayParams", lambda kind: partial(kind, include_log_monitor=False))
         )
         if forks:
-            stack.enter_context(environment({fork_client.SOCKET_VARIABLE: forks}))
+            stack.enter_context(temporary_variables({fork_client.SOCKET_VARIABLE: forks}))
             stack.enter_context(
                 _replacing_in_ray("ray_constants", "SETUP_WORKER_FILENAME", lambda _: fork_client.__file__)
             )

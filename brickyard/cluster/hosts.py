@@ -11,7 +11,7 @@ import ray
 from brickyard.cluster.actor_loop import ActorLoop
 from brickyard.cluster.controls import ActorControl, LearnerControl, Location
 from brickyard.cluster.pages import split
-from brickyard.cluster.shipping import Luggage
+from brickyard.cluster.shipping import CodeLocation
 from brickyard.cluster.spare_cpus import NodeLoad
 from brickyard.core import stalls
 from brickyard.core.errors import BadInput
@@ -32,11 +32,11 @@ def _break_off(stall: stalls.Stall) -> None:
 
 
 class Host:
-    def __init__(self, title: str, luggage: Luggage) -> None:
+    def __init__(self, title: str, code_location: CodeLocation) -> None:
         self._title = title
         self._logged_at = time.monotonic()
         self._cpu_seconds: float | None = None
-        self._luggage = luggage
+        self._code_location = code_location
         self._node_load = NodeLoad()
 
     def __repr__(self) -> str:
@@ -64,7 +64,7 @@ class Actor(Host):
     def start(self, spec: RunSpec, incarnation: int) -> None:
         from brickyard.actors import actor
 
-        self._luggage.unpack()
+        self._code_location.make_importable()
         try:
             self.loop = ActorLoop(actor.Actor(spec, incarnation, time.perf_counter), spec, incarnation)
         except (BadInput, OSError) as error:
@@ -131,7 +131,7 @@ class Learner(Host):
     def start(self, spec: RunSpec, incarnation: int, state: bytes | None, weights: bytes | None) -> None:
         from brickyard.cluster.learner_loop import LearnerLoop
 
-        self._luggage.unpack()
+        self._code_location.make_importable()
         self.loop = LearnerLoop(spec, incarnation, state, weights)
 
     def run_for(self, control: LearnerControl) -> tuple[LearnerReport, Version]:

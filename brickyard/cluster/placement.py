@@ -8,7 +8,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from brickyard.cluster import hosts, queue_host
 from brickyard.cluster.connection import Cluster, autoscaler_brings_a_gpu
-from brickyard.cluster.shipping import Luggage
+from brickyard.cluster.shipping import CodeLocation
 from brickyard.cluster.worker import Worker
 from brickyard.core.errors import BadInput
 from brickyard.core.spec import RunSpec
@@ -17,9 +17,9 @@ HOSTS = {"learner": hosts.Learner, "replay": hosts.ReplayServer, "actor": hosts.
 
 
 class Placement:
-    def __init__(self, cluster: Cluster, spec: RunSpec, replay_memory_bytes: int, luggage: Luggage) -> None:
+    def __init__(self, cluster: Cluster, spec: RunSpec, replay_memory_bytes: int, code_location: CodeLocation) -> None:
         """Raises BadInput if the cluster lacks a GPU that was asked for."""
-        self._luggage = luggage
+        self._code_location = code_location
         self._classes: dict[str, Any] = {role: ray.remote(host) for role, host in HOSTS.items()}
         self._most_calls: dict[str, int] = {}
         if spec.data.max_lag is not None:
@@ -61,7 +61,7 @@ class Placement:
             max_concurrency=self._most_calls.get(worker.role, 1),
             _labels={"brickyard-run": run_name, "brickyard-role": worker.role},
         )
-        return options.remote(str(worker), self._luggage)
+        return options.remote(str(worker), self._code_location)
 
     def equip_learner(self, spec: RunSpec) -> RunSpec:
         """The learner's spec, which keeps it off a GPU that is another run's."""

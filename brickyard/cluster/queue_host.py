@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from brickyard.cluster import hosts
-from brickyard.cluster.shipping import Luggage
+from brickyard.cluster.shipping import CodeLocation
 from brickyard.core.messages import InsertReply, NotYet, SampleRequest, Served, Version, Weights
 from brickyard.core.segments import pack_segments
 
@@ -35,8 +35,8 @@ class News:
 
 
 class ReplayServer(hosts.ReplayServer):
-    def __init__(self, title: str, luggage: Luggage) -> None:
-        super().__init__(title, luggage)
+    def __init__(self, title: str, code_location: CodeLocation) -> None:
+        super().__init__(title, code_location)
         self._for_actors, self._for_learner = News(), News()
         self._published: Weights | None = None
 

@@ -17,7 +17,7 @@ from brickyard.cluster.fork_server import serving_forks
 from brickyard.cluster.gauges import Gauges
 from brickyard.cluster.placement import Placement
 from brickyard.cluster.runtime import RayRuntime
-from brickyard.cluster.shipping import Luggage, UsersCode
+from brickyard.cluster.shipping import CodeLocation, UsersCode
 from brickyard.cluster.supervisor import Supervisor
 from brickyard.core.user_code import script_objects
 from brickyard.runs.folder import Status
@@ -42,9 +42,11 @@ def ray_setup(
         else:
             say(f"joining Ray at {address}")
             cluster = stack.enter_context(joined_ray(address, stack.enter_context(code.as_py_modules())))
-        luggage = Luggage(str(code.folder) if cluster.own_cpus or cluster.borrowed else None, script_objects.pickled())
+        code_location = CodeLocation(
+            str(code.folder) if cluster.own_cpus or cluster.borrowed else None, script_objects.pickled()
+        )
         memory_needed = settings.replay.max_bytes or int(plan.spec.replay_bytes / REPLAY_SHARE_OF_MEMORY) + 2
-        placement = Placement(cluster, plan.spec, memory_needed, luggage)
+        placement = Placement(cluster, plan.spec, memory_needed, code_location)
         if replay_bytes is None:  # it must hold on whichever node the learner gets
             memory = min(placement.can_host("learner").values(), default=largest_node_memory_bytes())
             replay_bytes = replay_ceiling(plan, memory)

@@ -46,13 +46,13 @@ class UsersCode:
 
 
 @dataclass(frozen=True)
-class Luggage:
+class CodeLocation:
     """What a worker needs in order to find the user's code."""
 
     folder: str | None  # where it is, if it has not been shipped
     script_objects: dict[str, bytes]
 
-    def unpack(self) -> None:
+    def make_importable(self) -> None:
         if self.folder and Path(self.folder).is_dir():
             os.chdir(self.folder)
         use_modules_in(Path.cwd())

@@ -24,7 +24,7 @@ CHECKED_OBSERVATIONS = 1000
 TOLERANCE = 1e-3
 
 
-class Portable(nn.Module):
+class ExportedPolicy(nn.Module):
     """Observations [B, ...] to the best legal actions, the network's outputs, and any memory's next state."""
 
     def __init__(self, policy: TrainedPolicy) -> None:
@@ -73,7 +73,7 @@ def export(policy: TrainedPolicy, path: Path) -> int:
         with warnings.catch_warnings(action="ignore"):
             try:
                 program = torch.onnx.export(
-                    Portable(policy).eval(),
+                    ExportedPolicy(policy).eval(),
                     tuple(map(torch.from_numpy, example.values())),
                     input_names=list(example),
                     output_names=["actions", card.outputs, *["next_state"] * policy.policy.recurrent],

@@ -10,8 +10,8 @@ from brickyard.actors.atari import FRAMES_PER_STEP, AtariGames
 from brickyard.actors.environments import GymnasiumEnvironments
 from brickyard.actors.making import atari_rules, make_gymnasium
 from brickyard.actors.time_step import Environments
-from brickyard.core.environment import environment
 from brickyard.core.errors import BadInput
+from brickyard.core.process_variables import temporary_variables
 from brickyard.core.settings import AtariSettings, EnvSettings
 
 
@@ -52,7 +52,9 @@ class FilmedGymnasium(GymnasiumEnvironments):
 
     def image(self) -> np.ndarray:
         try:
-            with environment({"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}):  # or pygame seeks a screen
+            with temporary_variables(
+                {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+            ):  # or pygame seeks a screen
                 image = np.asarray(self._env.render())
         except (gymnasium.error.Error, ImportError) as error:
             raise BadInput(f"{self._id} cannot be shown: {error}") from error

@@ -27,9 +27,9 @@ from brickyard.replay_server.ring import SEGMENT_OVERHEAD_BYTES, index_bytes
 from brickyard.replay_server.sequence_ring import START_OVERHEAD_BYTES
 from brickyard.runs.config import DEFAULT_PRESET, Config, read_config, with_algorithm_defaults
 from brickyard.runs.policy_file import read_policy
-from brickyard.training import diagnosis, remarks
+from brickyard.training import diagnosis, notices
 from brickyard.training.data_files import noticing_reads
-from brickyard.training.remarks import Remark
+from brickyard.training.notices import Notice
 
 PROBE_STEPS = 256
 PROBE_SECONDS = 2.0
@@ -42,7 +42,7 @@ TAKEN_WITH_WEIGHTS = ("layer_norm", "normalise_observations", "normalise_rewards
 class Plan:
     spec: RunSpec  # its `replay_bytes` is the estimate for a full replay
     sticky_actions: float | None  # None unless the environment is an Atari game
-    remarks: tuple[Remark, ...] = ()  # for the start of the run
+    notices: tuple[Notice, ...] = ()  # for the start of the run
     paths_read: frozenset[str] = frozenset()  # while the environment was tried
     preset: str | None = None  # if it was chosen for the environment
 
@@ -70,8 +70,8 @@ def plan_new_run(source: str | None, changes: Mapping[str, Any]) -> Plan:
             else:
                 preset, why = "ppo", "its actions are continuous and have no bounds"
     plan = make_plan(read_config(preset, changes))
-    chosen = Remark("note", f"the preset for {env.id} is `{preset}`, as {why}")
-    return replace(plan, remarks=(chosen, *plan.remarks), paths_read=plan.paths_read | read, preset=preset)
+    chosen = Notice("note", f"the preset for {env.id} is `{preset}`, as {why}")
+    return replace(plan, notices=(chosen, *plan.notices), paths_read=plan.paths_read | read, preset=preset)
 
 
 def make_plan(config: Config, resuming: bool = False) -> Plan:
@@ -91,11 +91,11 @@ def make_plan(config: Config, resuming: bool = False) -> Plan:
             reference = observation.reshape(spaces.stack, *spaces.frame_shape)[-1, ...].copy()
             spec = complete(RunSpec(_fit(settings, spaces, resuming), spaces, reference, build_seconds=took))
             segments, last_info = _random_play(envs, observation, replace(spec, columns=()))
-            said = [remarks.on_spaces(spec), *remarks.on_info(spec, last_info), *remarks.on_first_update(spec)]
+            said = [notices.on_spaces(spec), *notices.on_info(spec, last_info), *notices.on_first_update(spec)]
             if isinstance(envs, GymnasiumEnvironments):
                 spec = _diagnose(envs, spec, resuming, said)
         if general.env.wrappers and diagnosis.wrappers_remember(general.env):
-            said.append(remarks.WRAPPERS_REMEMBER)
+            said.append(notices.WRAPPERS_REMEMBER)
     starts = (4 * spec.state_size + START_OVERHEAD_BYTES) * isinstance(spec.data, Sequences)
     stored = sum(len(segment.patches) + SEGMENT_OVERHEAD_BYTES + starts for segment in segments)
     step_bytes = stored // sum(len(segment.steps) for segment in segments) + index_bytes(spec.step_dtype)
@@ -147,23 +147,23 @@ def _fit(settings: Settings, spaces: Spaces, resuming: bool) -> Settings:
     return replace(settings, network=network)
 
 
-def _diagnose(envs: GymnasiumEnvironments, spec: RunSpec, resuming: bool, said: list[Remark]) -> RunSpec:
+def _diagnose(envs: GymnasiumEnvironments, spec: RunSpec, resuming: bool, said: list[Notice]) -> RunSpec:
     settings = spec.settings
     if diagnosis.normalises_itself(envs):
         if not resuming:
-            raise BadInput(remarks.NORMALISES_ITSELF)
-        said.append(Remark("warning", remarks.NORMALISES_ITSELF))
+            raise BadInput(notices.NORMALISES_ITSELF)
+        said.append(Notice("warning", notices.NORMALISES_ITSELF))
     if diagnosis.has_unused_masks(envs):
-        said.append(remarks.UNUSED_MASKS)
+        said.append(notices.UNUSED_MASKS)
     if comes_with_gymnasium(settings.env.id):
         return spec
     if diagnosis.lost_in_float32(envs):
-        said.append(remarks.LOST_IN_FLOAT32)
+        said.append(notices.LOST_IN_FLOAT32)
     if settings.actors.envs == 1 or not (trouble := diagnosis.sharing_trouble(envs, settings.env)):
         return spec
     with suppress(Exception):  # the second copy may have closed the simulator under it
         envs.close()
-    said.append(Remark("warning", f"{trouble}, so each gets a process: actors.envs is 1, and --actors adds copies"))
+    said.append(Notice("warning", f"{trouble}, so each gets a process: actors.envs is 1, and --actors adds copies"))
     return replace(spec, settings=replace(settings, actors=replace(settings.actors, envs=1)))
 
 

@@ -20,7 +20,7 @@ from brickyard.runs.logs import Logs
 from brickyard.runs.metrics import MetricsAggregator, Totals
 from brickyard.runs.policy_file import POLICY_FILE, PolicyCard, write_policy
 from brickyard.runs.run_logger import RunLogger, Watcher
-from brickyard.training import remarks
+from brickyard.training import notices
 from brickyard.training.backend import Backend
 from brickyard.training.early_stopping import EarlyStopping
 from brickyard.training.ending import Ending, limit_met, progress
@@ -162,7 +162,7 @@ class Run:
             self._metrics_at = now
             self._means = self._aggregator.close_window()
             self._write_metrics()
-        if not self.totals.episodes and (warning := remarks.on_endless_episodes(self.spec, self.totals.steps)):
+        if not self.totals.episodes and (warning := notices.on_endless_episodes(self.spec, self.totals.steps)):
             self.logger.warn_once(warning)
         self._publish("running", self.waiting_for)
 
@@ -312,5 +312,5 @@ class Run:
         self.relay(status)
 
     def _warn_if_crowded(self) -> None:
-        for warning in remarks.on_actors(self.spec, self.machine.cpus if self.machine else None):
+        for warning in notices.on_actors(self.spec, self.machine.cpus if self.machine else None):
             self.warn(warning)

@@ -29,7 +29,7 @@ def test_onnxruntime_takes_the_policys_actions_in_batches_of_any_size(train, cli
 
 
 def test_a_file_that_disagrees_with_the_policy_is_not_written(train, cli, monkeypatch):
-    forward = export.Portable.forward
-    monkeypatch.setattr(export.Portable, "forward", lambda self, observations: forward(self, observations + 1))
+    forward = export.ExportedPolicy.forward
+    monkeypatch.setattr(export.ExportedPolicy, "forward", lambda self, observations: forward(self, observations + 1))
     assert "nothing was written" in cli("export", train("--steps", 4), "--out", "p.onnx", expect=1).err
     assert not list(Path().glob("*.onnx*")) + list(Path().glob(".*.partial"))

@@ -9,7 +9,7 @@ from brickyard.cluster.supervisor import call_seconds, message_seconds
 from brickyard.core.errors import EnvironmentLost, NonFinite, RunFailed, WorkerLost
 from brickyard.runs.checkpoints import latest_checkpoint
 from brickyard.runs.folder import Request
-from brickyard.training.remarks import on_actors
+from brickyard.training.notices import on_actors
 from tests.helpers import spec_for
 
 

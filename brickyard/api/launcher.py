@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 
 from brickyard.actors.seeding import seeded_globals
-from brickyard.cli.display import Display
 from brickyard.core.errors import BadInput, RunFailed
 from brickyard.core.user_code import code_folder_for, use_modules_in
 from brickyard.learner.hardware import choose_hardware
+from brickyard.reports.display import Display
 from brickyard.reports.filming import check_can_film
 from brickyard.runs.checkpoints import latest_checkpoint
 from brickyard.runs.config import DEFAULT_PRESET, LIMITS, SCORE_LIMITS, dotted, load_settings, read_config, to_toml
@@ -59,7 +59,7 @@ def dry_run(plan: Plan, backend: BackendChoice) -> str:
     starting_weights(plan.spec)
     _check(plan, backend)
     named_files(plan.spec.settings.env.files, Path.cwd())
-    notes = "".join(f"# {' '.join(remark.message.splitlines())}\n" for remark in plan.remarks)
+    notes = "".join(f"# {' '.join(notice.message.splitlines())}\n" for notice in plan.notices)
     notes += f"# A full replay takes about {plan.spec.replay_bytes / 1e6:,.0f} MB.\n"
     if plan.sticky_actions is not None:
         notes += f"# Sticky actions, from the environment's id: {plan.sticky_actions:g}.\n"
@@ -169,8 +169,8 @@ def _drive(
         run = Run(folder, spec, initial, display)
         stack.enter_context(_stopping_on_signals(run))  # after Ray has started, for it sets a handler of its own
         run.start(setup.where, None if backend.local else machine)
-        for remark in plan.remarks:
-            run.event(*remark)
+        for notice in plan.notices:
+            run.event(*notice)
         if callback:
             run.on_metrics = partial(_call_back, callback, run, raised)
         try:

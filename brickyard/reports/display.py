@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from brickyard.cli import wording
+from brickyard.reports import wording
 from brickyard.runs.folder import Status
 
 PLAIN_LINE_SECONDS = 10.0

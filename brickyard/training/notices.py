@@ -16,7 +16,7 @@ LONG_EPISODE_STEPS = 5000
 MASK_SOURCES = {"info": 'info["action_mask"]', "method": "action_masks()", "key": "the key action_mask"}
 
 
-class Remark(NamedTuple):
+class Notice(NamedTuple):
     kind: Literal["note", "warning"]
     message: str
 
@@ -25,22 +25,22 @@ NORMALISES_ITSELF = (
     "NormalizeObservation keeps statistics that no policy file holds, so the policy would fail outside its training; "
     "take it off: network.normalise_observations does the same inside the policy, and the presets have it on"
 )
-WRAPPERS_REMEMBER = Remark(
+WRAPPERS_REMEMBER = Notice(
     "warning",
     "with env.wrappers one seed gives other observations each time. If a wrapper keeps statistics, no policy file "
     "will hold them: use network.normalise_observations instead",
 )
-UNUSED_MASKS = Remark(
+UNUSED_MASKS = Notice(
     "warning",
     "the environment has action masks that are not used, so illegal actions will reach it: that needs "
     "env.action_masks = true, as in every preset, and no wrapper that flattens or drops the key action_mask",
 )
-LOST_IN_FLOAT32 = Remark(
+LOST_IN_FLOAT32 = Notice(
     "warning", "an observation has a number that varies by less than float32 can show at its size; subtract its offset"
 )
 
 
-def on_spaces(spec: RunSpec) -> Remark:
+def on_spaces(spec: RunSpec) -> Notice:
     spaces, network, plain = spec.spaces, spec.settings.network, spec.spaces.unmasked
     encoded = {image.start: image.shape for image in spaces.images if network.image_encoders and network.torso == "mlp"}
 
@@ -61,19 +61,19 @@ def on_spaces(spec: RunSpec) -> Remark:
         shown = f"{plain.dtype} shaped {plain.observation_shape}"
     normalised = ", normalised" * (network.normalise_observations and network.torso in TORSOS)
     masks = f" from {MASK_SOURCES[spaces.masks.source]}" if spaces.masks else ""
-    return Remark("note", f"it sees {shown}{normalised}, for {network.torso}; it has {spaces.actions_in_words}{masks}")
+    return Notice("note", f"it sees {shown}{normalised}, for {network.torso}; it has {spaces.actions_in_words}{masks}")
 
 
-def on_info(spec: RunSpec, keys: list[str]) -> Iterator[Remark]:
+def on_info(spec: RunSpec, keys: list[str]) -> Iterator[Notice]:
     """`keys` are those of the numbers that the environment's `info` was seen to have."""
     wanted, listed = spec.settings.metrics.info_keys, json.dumps(keys[:MOST_LISTED], ensure_ascii=False)
     if keys and not wanted:
-        yield Remark("note", f"to chart the numbers in its info, add --set 'metrics.info_keys={listed}'")
+        yield Notice("note", f"to chart the numbers in its info, add --set 'metrics.info_keys={listed}'")
     elif missing := [key for key in wanted if key not in keys]:
-        yield Remark("warning", f"metrics.info_keys has {missing[0]!r}, and a short trial saw only {listed} in info")
+        yield Notice("warning", f"metrics.info_keys has {missing[0]!r}, and a short trial saw only {listed} in info")
 
 
-def on_first_update(spec: RunSpec) -> Iterator[Remark]:
+def on_first_update(spec: RunSpec) -> Iterator[Notice]:
     settings, replay = spec.settings, spec.settings.replay
     if isinstance(spec.data, Replayed):
         earning = settings.request_samples * replay.shards / replay.samples_per_step
@@ -88,11 +88,11 @@ def on_first_update(spec: RunSpec) -> Iterator[Remark]:
         return
     if settings.steps and steps > settings.steps:
         limit = f"the run ends at {settings.steps:,}"
-        yield Remark(
+        yield Notice(
             "warning", f"nothing will be learnt: the first update needs {steps:,.0f} steps, as {cause}, and {limit}"
         )
     elif steps > LATE_STEPS:
-        yield Remark("warning", f"nothing will be learnt for {steps:,.0f} steps, as {cause}")
+        yield Notice("warning", f"nothing will be learnt for {steps:,.0f} steps, as {cause}")
 
 
 def on_actors(spec: RunSpec, cpus: int | None) -> Iterator[str]:

@@ -12,9 +12,9 @@ import torch
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from brickyard.cli.display import PLAIN_LINE_SECONDS
 from brickyard.core.errors import BadInput, RunFailed
 from brickyard.core.files import replacing
+from brickyard.reports.display import PLAIN_LINE_SECONDS
 from brickyard.reports.evaluation import LANES, Episode, play, summarise
 from brickyard.reports.screens import VIDEOS, Window, WindowClosed
 from brickyard.runs.config import validate

@@ -1,6 +1,6 @@
 import pytest
 
-from brickyard.cli.wording import advice, progress
+from brickyard.reports.wording import advice, progress
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The commands `train`, `resume` and `eval`, for a Python script."""
+"""The public functions `train`, `resume` and `evaluate`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -67,12 +67,13 @@ def train(
     Raises BadInput before anything is started, and RunFailed if the run breaks.
     """
     use_modules_in(Path.cwd())
-    from brickyard.cli import launcher
+    begun = begun_run(Path(out) if out else None, resume)  # before the slow imports, so a slip is named at once
+    from brickyard.api import launcher
     from brickyard.training.planning import plan_new_run
     from brickyard.training.script_objects import named
 
     source = str(Path(preset)) if isinstance(preset, PathLike) else preset
-    begun = begun_run(Path(out) if out else None, resume)
+    backend = launcher.BackendChoice.chosen(local, address)
     with named(env) as env_id:
         changes = dict(flatten(settings or {})) | from_options(env=env_id, actors=actors, seed=seed, device=device)
         changes |= from_options(steps=steps, episodes=episodes, minutes=minutes)
@@ -81,7 +82,7 @@ def train(
             return TrainedRun(begun.path)
         plan = plan_new_run(source, changes)
         folder = RunFolder(Path(out) if out else new_folder(source or plan.preset or DEFAULT_PRESET))
-        launcher.train(plan, folder, launcher.BackendChoice.chosen(local, address), callback)
+        launcher.train(plan, folder, backend, callback)
     return TrainedRun(folder.path)
 
 
@@ -99,10 +100,10 @@ def resume(
     callback: Callback = None,
 ) -> TrainedRun:
     """Continue a run from its newest checkpoint. `env` is for one that an earlier script defined."""
-    from brickyard.cli import launcher
+    folder = RunFolder.existing(Path(run))
+    from brickyard.api import launcher
     from brickyard.training.script_objects import named
 
-    folder = RunFolder.existing(Path(run))
     with named(env) as env_id:
         changes = from_options(
             env=env_id, actors=actors, steps=steps, episodes=episodes, minutes=minutes, device=device
@@ -123,7 +124,7 @@ def evaluate(
     trust: bool = False,
 ) -> dict[str, Any]:
     """What `eval --json` prints. `env` replaces the run's `env.id`, whose arguments and wrappers still apply."""
-    from brickyard.cli import scoring
+    from brickyard.api import scoring
     from brickyard.runs.trained_policy import open_policy
     from brickyard.training.script_objects import named
 

@@ -1,0 +1,1 @@
+"""What `import brickyard` gives. The commands call it."""
