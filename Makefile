@@ -33,9 +33,9 @@ lint: install
 
 bench: install
 	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[peers]'
-	$(BIN)/python -m benchmarks.parts
-	$(BIN)/python -m benchmarks.peers $(ARGS)
+	$(BIN)/python -m benchmarks.speed.parts
+	$(BIN)/python -m benchmarks.speed.peers $(ARGS)
 
 # It installs nothing, as a GPU host has a torch of its own.
 gpu-check:
-	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m benchmarks.gpu_check $(ARGS)
+	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m benchmarks.speed.gpu_check $(ARGS)

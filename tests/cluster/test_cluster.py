@@ -181,7 +181,7 @@ def test_two_runs_share_the_cluster_and_each_names_its_bottleneck(launch, cluste
 
         if shutil.which("prometheus"):
             ray_folder = cluster.head_node.get_session_dir_path()  # every Ray on the machine writes to its parent
-            command = [sys.executable, "-m", "benchmarks.monitoring", "--ray-folder", ray_folder]
+            command = [sys.executable, "-m", "benchmarks.faults.monitoring", "--ray-folder", ray_folder]
             answers = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
             assert len(answers) == 12
         slow.stop()

@@ -10,9 +10,9 @@ import typer
 from ale_py import roms
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.learner_alone import our_rate, plain_dqn
-from benchmarks.recording import BREAKOUT, STEP, draw, filled_server, recorded
-from benchmarks.timing import rate, rates
+from benchmarks.speed.learner_alone import our_rate, plain_dqn
+from benchmarks.speed.recording import BREAKOUT, STEP, draw, filled_server, recorded
+from benchmarks.speed.timing import rate, rates
 from brickyard.actors.actor import Actor
 from brickyard.actors.atari import FRAMES_PER_STEP
 from brickyard.actors.environments import make_environments

@@ -21,7 +21,7 @@ import numpy as np
 import typer
 
 from benchmarks.harness import Driver, assignments
-from benchmarks.more_actors import WORK
+from benchmarks.speed.more_actors import WORK
 from brickyard.runs.config import read_config, with_algorithm_defaults
 
 GOAL, EPISODES = 475, 20

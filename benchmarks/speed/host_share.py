@@ -11,8 +11,8 @@ import numpy as np
 import torch
 import typer
 
-from benchmarks.recording import draw
-from benchmarks.timing import rates
+from benchmarks.speed.recording import draw
+from benchmarks.speed.timing import rates
 from brickyard.actors.actor import Actor
 from brickyard.actors.exploration import epsilon_ladder
 from brickyard.core.heap import reuse_freed_memory

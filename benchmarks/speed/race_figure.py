@@ -8,7 +8,7 @@ import numpy as np
 import typer
 from matplotlib.figure import Figure
 
-from benchmarks.race import GOAL
+from benchmarks.speed.race import GOAL
 from brickyard.runs.logs import read_lines
 
 NAMES = {"ppo": "Brickyard PPO", "apex": "Brickyard Ape-X", "sb3": "Stable-Baselines3 PPO", "rllib": "RLlib PPO"}

@@ -12,7 +12,7 @@ import psutil
 import typer
 
 from benchmarks.harness import role
-from benchmarks.light_actor import LightHost
+from benchmarks.speed.light_actor import LightHost
 from brickyard.api import launcher
 from brickyard.cluster import placement
 from brickyard.runs.config import read_config

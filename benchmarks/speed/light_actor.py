@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from benchmarks.recording import STEP, recorded
+from benchmarks.speed.recording import STEP, recorded
 from brickyard.actors.exploration import Epsilons
 from brickyard.cluster import hosts
 from brickyard.cluster.actor_loop import ActorLoop

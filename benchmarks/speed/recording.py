@@ -1,6 +1,6 @@
 """A small sample of a trained agent's Breakout, for benchmarks that run with no emulator.
 
-`python -m benchmarks.recording RUN` takes a new one from a run's replay.
+`python -m benchmarks.speed.recording RUN` takes a new one from a run's replay.
 """
 
 import sys

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import typer
 
-DEPLOY = Path(__file__).resolve().parents[1] / "deploy"
+DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
 LISTEN = "127.0.0.1:19090"
 
 

@@ -14,7 +14,7 @@ from functools import partial
 import safetensors.torch
 import torch
 
-from benchmarks.learner_alone import our_rate, plain_dqn, plain_rate
+from benchmarks.speed.learner_alone import our_rate, plain_dqn, plain_rate
 from benchmarks.toy_run import ALGORITHMS, learn, toy_data, toy_learner, toy_score, toy_spec
 from brickyard.learner.hardware import choose_hardware
 from brickyard.learner.learner import Learner

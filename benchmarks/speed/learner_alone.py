@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from benchmarks.recording import draw, filled_server, recorded
-from benchmarks.timing import rate
+from benchmarks.speed.recording import draw, filled_server, recorded
+from benchmarks.speed.timing import rate
 from brickyard.core.settings import AlgorithmSection, LearnerSettings, NetworkSettings, ReplaySettings, Settings
 from brickyard.learner.hardware import choose_hardware
 from brickyard.learner.learner import Learner

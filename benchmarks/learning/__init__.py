@@ -1,0 +1,1 @@
+"""Benchmarks of what the presets learn, and in how many steps."""

@@ -1,0 +1,1 @@
+"""Benchmarks of how fast Brickyard runs, and how much memory it takes."""
