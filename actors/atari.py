@@ -1,4 +1,4 @@
-"""Atari games on bare emulators, with the usual preprocessing."""
+"""Atari games stepped directly on ALE emulators, with the standard preprocessing."""
 
 from functools import cache
 from typing import Any
@@ -23,7 +23,7 @@ def is_atari(spec: EnvSpec) -> bool:
 
 
 def game_rules(spec: EnvSpec, env: EnvSettings) -> dict[str, Any]:
-    """The emulator's arguments that the id and `env.kwargs` decide."""
+    """Return the game's name, sticky-action probability and choice of action set, from the id and `env.kwargs`."""
     defaults = {"repeat_action_probability": 0.25, "full_action_space": False}
     if env.wrappers or env.kwargs.keys() - defaults.keys():
         raise BadInput(
@@ -38,12 +38,16 @@ def game_rules(spec: EnvSpec, env: EnvSettings) -> dict[str, Any]:
 
 
 def starts_with_fire(sticky: float, start: str) -> bool:
-    """Sticky actions vary a game by themselves, so Machado et al. (2018) start it with no no-ops and no FIRE."""
+    """Return whether an episode starts with a random number of no-ops and then FIRE.
+
+    With "auto" it does so only without sticky actions. Those already vary the game, so Machado et al. (2018) use
+    neither no-ops nor FIRE with them.
+    """
     return start == "fire" or (start == "auto" and not sticky)
 
 
 def load_emulator(game: str, sticky: float = 0.0, seed: int = 0) -> ale_py.ALEInterface:
-    """This takes a fifth of a second, and so would any later change of seed."""
+    """Create an emulator and load the game. This takes a fifth of a second, as would any later change of seed."""
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     emulator = ale_py.ALEInterface()
     emulator.setFloat("repeat_action_probability", sticky)
@@ -60,9 +64,10 @@ def _actions_and_screen(game: str, full_action_space: bool) -> tuple[list[ale_py
 
 
 class AtariGames:
-    """84x84 grey frames in stacks of 4. The id's own frame skip is ignored, so it is never applied twice.
+    """A vector of environments for one Atari game, whose observations are stacks of four 84x84 grey frames.
 
-    Once started, it plays as `ale_py.AtariVectorEnv` does, pixel for pixel. That shrinks whole screens, slowly.
+    The id's own frame skip is ignored, so that frames are never skipped twice. Once an episode has started, the frames
+    equal those of `ale_py.AtariVectorEnv` pixel for pixel. That class is slower, because it shrinks whole screens.
     """
 
     def __init__(self, rules: dict[str, Any], count: int, settings: AtariSettings) -> None:
@@ -72,7 +77,8 @@ class AtariGames:
         self.spaces = Spaces((SIDE, SIDE), 4, "uint8", len(self._actions))
         self._emulators: list[ale_py.ALEInterface] = []
         self._random = np.random.default_rng()
-        self._screens = np.zeros((2, count, *screen), np.uint8)  # a step's last two, as some sprites flicker
+        # The last two screens of each step, which are max-pooled because some sprites flicker.
+        self._screens = np.zeros((2, count, *screen), np.uint8)
         self._shrink = Shrinker(count, *screen)
         self._observations = np.zeros((count, *self.spaces.observation_shape), np.uint8)
         self._lives = [0] * count
@@ -112,7 +118,10 @@ class AtariGames:
         return self._shrink(np.maximum(earlier, later, out=earlier))
 
     def _play(self, game: int, action: int) -> tuple[int, bool, bool, bool]:
-        """Returns the points, and whether the game is over, is out of time, and has lost a life."""
+        """Repeat the action for one step's frames in one game.
+
+        Returns the points scored, and whether the game is over, has run out of time, and has lost a life.
+        """
         emulator, move, points = self._emulators[game], self._actions[action], 0
         for frames_to_come in reversed(range(FRAMES_PER_STEP)):
             points += emulator.act(move)
@@ -125,7 +134,7 @@ class AtariGames:
         return points, over, not self._frames_left[game], self._lives[game] < lives_before
 
     def _restart(self, games: np.ndarray) -> None:
-        """The new stack is its first frame four times, as in Gymnasium."""
+        """Start new episodes in these games. Each stack is filled with the first frame, as in Gymnasium."""
         for game in games.tolist():
             emulator = self._emulators[game]
             emulator.reset_game()
@@ -139,7 +148,10 @@ class AtariGames:
         self._observations[games] = self._frames()[games, None]
 
     def _opening(self) -> list[ale_py.Action]:
-        """A frame each. Breakout's serve depends on the frame at which FIRE is pressed, so the no-ops come first."""
+        """Return the actions that open an episode, one for each emulator frame.
+
+        The no-ops come before FIRE, because Breakout's serve depends on the frame at which FIRE is pressed.
+        """
         if not starts_with_fire(self._rules["repeat_action_probability"], self._settings.start):
             return []
         fire = [ale_py.Action.FIRE] * (ale_py.Action.FIRE in self._actions)

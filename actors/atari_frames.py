@@ -1,4 +1,4 @@
-"""Shrinking Atari screens to 84x84, exactly as OpenCV's area filter does, but only the rows that have changed."""
+"""Shrinking Atari screens to 84x84 exactly as OpenCV's area filter does, but recomputing only the rows that changed."""
 
 import numpy as np
 
@@ -6,7 +6,10 @@ SIDE = 84
 
 
 def area_weights(size: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each of SIDE cells laid over `size` pixels: the pixels that it covers and their shares, [taps, SIDE] each."""
+    """Return the area filter that shrinks a line of `size` pixels to `SIDE` pixels.
+
+    The two arrays, [taps, SIDE] each, give the input pixels that each output pixel covers, and their weights.
+    """
     starts = np.arange(SIDE) * size  # in units of 1 / SIDE pixel
     pixels = starts // SIDE + np.arange(-(-size // SIDE) + 1)[:, None]
     overlaps = (np.minimum(starts + size, (pixels + 1) * SIDE) - np.maximum(starts, pixels * SIDE)).clip(0)
@@ -15,6 +18,8 @@ def area_weights(size: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Shrinker:
+    """Shrinks the screens of `count` games. It remembers the previous screens, in order to skip unchanged rows."""
+
     def __init__(self, count: int, height: int, width: int) -> None:
         self._rows, self._row_weights = area_weights(height)
         self._columns, self._column_weights = area_weights(width)
@@ -23,7 +28,10 @@ class Shrinker:
         self._frames = np.zeros((count, SIDE, SIDE), np.uint8)
 
     def __call__(self, screens: np.ndarray) -> np.ndarray:
-        """Bytes [count, height, width] to [count, SIDE, SIDE]. Rounding needs the sums in this order, in float32."""
+        """Shrink uint8 screens [count, height, width] to frames [count, SIDE, SIDE].
+
+        To round as OpenCV does, the sums must be taken in this order and in float32.
+        """
         words = screens.view(np.uint64)
         changed = (words != self._screens.view(np.uint64)).view(np.uint8).any(2)
         self._screens[changed] = lines = screens[changed]

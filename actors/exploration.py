@@ -1,4 +1,4 @@
-"""The epsilon ladder of Ape-X (Horgan et al. 2018), with a rung for each environment."""
+"""The epsilon ladder of Ape-X (Horgan et al. 2018), which gives each environment its own exploration rate."""
 
 from typing import NamedTuple
 
@@ -8,14 +8,14 @@ from brickyard.core.settings import Settings
 
 
 class Epsilons(NamedTuple):
-    """One actor's part of the ladder."""
+    """The epsilons of one actor's E environments."""
 
     values: np.ndarray  # [E]
     scored: np.ndarray  # [E] whether the environment's episodes count towards the run's score
 
 
 def fall_left(settings: Settings, steps: int, updates: int) -> float:
-    """How much of its fall from 1 each epsilon still has before it."""
+    """Return the fraction of epsilon's decay that remains: 1 while epsilon is 1, and 0 once it has its final value."""
     exploration = settings.exploration
     if exploration.random_warmup and steps < settings.replay.warmup_steps:
         return 1.0
@@ -25,9 +25,10 @@ def fall_left(settings: Settings, steps: int, updates: int) -> float:
 
 
 def epsilon_ladder(settings: Settings, rank: int, actors: int, steps: int, updates: int) -> Epsilons:
-    """Actor `rank` takes every `actors`-th rung, so that losing one actor loses neither end of the ladder.
+    """Return the current epsilons of actor number `rank` out of `actors`.
 
-    The least exploring quarter of all the environments makes the score.
+    Each actor takes every `actors`-th rung, so that losing one actor loses neither end of the ladder. Only the least
+    exploring quarter of all environments counts towards the score, unless they all have the same epsilon.
     """
     base, alpha, envs = settings.exploration.epsilon_base, settings.exploration.epsilon_alpha, settings.actors.envs
     top = actors * envs - 1

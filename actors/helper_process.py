@@ -1,4 +1,4 @@
-"""A vector of environments in a process of its own, for a simulator of which a process can hold only one."""
+"""Running a vector of environments in a child process, for simulators that allow only one instance per process."""
 
 import multiprocessing
 import pickle
@@ -19,12 +19,14 @@ from brickyard.core.errors import RunFailed
 from brickyard.core.stalls import calls_the_environment
 from brickyard.core.user_code import OUR_ROOT, script_objects
 
-# multiprocessing's own ways to start would run the user's script again, or inherit the open simulator.
+# The start methods of multiprocessing would either run the user's script again or inherit the open simulator.
 START = "import sys; sys.path[:] = sys.argv[2:]; import brickyard.actors.helper_process as h; h.serve(int(sys.argv[1]))"
 CLOSING_SECONDS = 30.0
 
 
 class EnvironmentsElsewhere:
+    """A proxy for the environments that `make(*arguments)` builds in a child process. Calls go through a pipe."""
+
     def __init__(self, make: Callable[..., Environments], *arguments: Any) -> None:
         self._pipe, theirs = multiprocessing.Pipe()
         with theirs:
@@ -32,7 +34,7 @@ class EnvironmentsElsewhere:
                 [sys.executable, "-c", START, str(theirs.fileno()), *sys.path, str(OUR_ROOT)],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                process_group=0,  # Ctrl-C is for the driver, which still has work for it
+                process_group=0,  # keep Ctrl-C from the child, which the driver still needs while it stops
             )
         try:
             self._call(script_objects.pickled(), random.getrandbits(32), make, arguments)
@@ -71,7 +73,7 @@ class EnvironmentsElsewhere:
 
 
 def serve(descriptor: int) -> None:
-    """Until the other end closes, which it also does by dying."""
+    """Run the child process: build the environments, then answer calls until the parent closes the pipe or dies."""
     pipe, envs = Connection(descriptor), None
     with suppress(EOFError, ConnectionError):
         while message := pipe.recv():
@@ -92,6 +94,7 @@ def serve(descriptor: int) -> None:
 
 
 def _portable(error: Exception) -> Exception:
+    """Return a copy of the error that survives pickling, with the current traceback attached as a note."""
     account = traceback.format_exc()
     try:
         error = pickle.loads(pickle.dumps(error))

@@ -1,4 +1,4 @@
-"""Which of an actor's environments play, and when their segments leave: at once, or by the ticket."""
+"""Schedules that decide which of an actor's environments play, and when their segments are sent."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from brickyard.core.settings import Settings
 
 
 class FreePlay:
-    """For a replay buffer: every environment always plays."""
+    """The schedule for a replay buffer: every environment always plays, and no segment is held back."""
 
     whole_episodes = False
 
@@ -20,20 +20,26 @@ class FreePlay:
         self._never = np.zeros(envs, bool)
 
     def hold(self, tickets: Sequence[Ticket]) -> list[int]:
-        """Take all the tickets that the actor now has. Returns the environments whose work has become void."""
+        """Take the full list of the actor's tickets, and return the environments whose tickets were cancelled."""
         return []
 
     def count_step(self, ended: np.ndarray) -> np.ndarray:
-        """Note a step of all that are playing. Returns which of them have now used their tickets up."""
+        """Count one step of each playing environment, and return a mask of those whose trajectory is now complete."""
         return self._never
 
     def hand_in(self, env: int, segment: Segment, used_up: bool) -> list[Segment]:
-        """Returns what can be sent."""
+        """Take a finished segment, and return the segments that can now be sent.
+
+        `used_up` says that the segment is the last of its ticket's trajectory.
+        """
         return [segment]
 
 
 class TicketedPlay:
-    """For a queue: an environment plays one trajectory for each ticket, which is sent whole or not at all."""
+    """The schedule for an on-policy queue: an environment plays one trajectory for each ticket.
+
+    A trajectory is sent whole or not at all. The methods are documented on `FreePlay`.
+    """
 
     def __init__(self, envs: int, data: Queued, settings: Settings) -> None:
         self.whole_episodes = data.whole_episodes

@@ -1,4 +1,4 @@
-"""One Gymnasium environment that shows what the actors see, for a user to play a policy in."""
+"""A single Gymnasium environment with the same observations as the actors get, in which a user can run a policy."""
 
 from dataclasses import replace
 from typing import Any
@@ -17,7 +17,7 @@ def make_single(env: EnvSettings, atari: AtariSettings, kwargs: dict[str, Any]) 
 
 
 class AtariGame(gymnasium.Env):
-    """Whole episodes, with unclipped rewards."""
+    """One preprocessed Atari game as a Gymnasium environment, with unclipped rewards and episodes of all lives."""
 
     def __init__(self, rules: dict[str, Any], settings: AtariSettings) -> None:
         self._games = AtariGames(rules, 1, settings)

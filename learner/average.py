@@ -1,4 +1,7 @@
-"""An exponential moving average (EMA) of the policy's weights. It plays better, as the last updates' noise cancels."""
+"""An exponential moving average (EMA) of the policy's weights.
+
+The average plays better than the latest weights, because the noise of recent updates cancels out.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -8,15 +11,17 @@ PREFIX = "average:"  # no attribute of a user's algorithm can have this name
 
 
 class WeightAverage:
+    """Keeps an average of a network's weights over roughly its last `span_updates` updates."""
+
     def __init__(self, network: nn.Module, span_updates: int) -> None:
-        """With a span of 0 it is the network itself, and keeps nothing."""
+        """With a span of 0 no average is kept, and `weights` returns the network's own."""
         self._network = network
         self._span_updates = span_updates
         self._model = AveragedModel(network) if span_updates else None
         self.restore({})
 
     def follow(self, updates: int) -> None:
-        """Count the present weights as those of the last `updates` updates."""
+        """Update the average as if the network had had its current weights for the last `updates` updates."""
         if self._model:
             self._model.multi_avg_fn = get_ema_multi_avg_fn((1 - 1 / self._span_updates) ** updates)
             self._model.update_parameters(self._network)
@@ -29,7 +34,7 @@ class WeightAverage:
 
     @torch.no_grad()
     def restore(self, saved: dict[str, Tensor]) -> None:
-        """What was not saved starts from the network as it is now."""
+        """Load the average from a checkpoint. A parameter missing from `saved` starts at the network's value."""
         if self._model:
             self._model.module.load_state_dict(self._network.state_dict())
             self._model.n_averaged.fill_(1)

@@ -1,4 +1,8 @@
-"""Undoing the frame codec on the learner's device, with two scatters."""
+"""Decoding compressed frames into observations on the learner's device.
+
+Decoding takes two scatters: one patches the reference frame into key frames, and one patches those into the frames. See
+`core/codec.py` for the format.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,11 +16,11 @@ from brickyard.core.spaces import Spaces
 from brickyard.core.spec import RunSpec
 from brickyard.learner import hardware
 
-NOW, NEXT = 1, 2  # a step's slices of patches, after its key's
+NOW, NEXT = 1, 2  # which of a step's three slices of patches to decode; slice 0 is its key frame
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
-    """Whole numbers become int64, which indices must be."""
+    """Copy an array to the device. Signed integers become int64, which torch needs for indices."""
     dtype = np.int64 if array.dtype.kind == "i" else array.dtype
     if device.type == "cpu":
         return torch.from_numpy(array.astype(dtype, order="C"))  # a copy has plain strides and is writable
@@ -28,7 +32,7 @@ def upload(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 def slice_lengths(steps: np.ndarray) -> np.ndarray:
-    """[N, 3]: how many patches make each step's key, its observation and its next observation."""
+    """Return how many patches encode each step's key frame, observation and next observation, as [N, 3]."""
     lengths = [steps["key_end"], steps["end"] - steps["start"], steps["next_end"] - steps["next_start"]]
     return np.stack(lengths, axis=1).astype(np.int64)
 
@@ -37,17 +41,25 @@ Scatter = Callable[[int, Tensor], Any]  # writes a group's patches into its buff
 
 
 class Patches:
-    """A GPU gets them as they are and picks them apart itself: for a busy game that is most of the work."""
+    """Holds compressed frames, and builds functions that write chosen slices of them into a buffer.
+
+    A GPU receives the raw bytes and extracts the slices itself, because for a game with a lot of motion that is most of
+    the work.
+    """
 
     def __init__(self, patches: bytes, dtype: np.dtype, device: torch.device) -> None:
-        # [patches, 16-bit parts]: one or two of the position, and four of the word
+        # Each row is one patch in 16-bit parts: one or two for its position, then four for its word.
         self._parts, self._device = np.frombuffer(patches, np.uint16).reshape(-1, dtype.itemsize // 2), device
         self._compiled = device.type == "cpu" and hardware.HAS_NUMBA
         if patches and not self._compiled:
             self._rows = upload(self._parts.view(np.uint8), device).view(torch.int16)
 
     def scatter(self, starts: np.ndarray, counts: np.ndarray, shifts: np.ndarray) -> Scatter:
-        """Of these slices, [groups, slices] each. A shift is added to its slice's positions."""
+        """Return a function that writes one group's slices of patches into a buffer of words.
+
+        All three arguments are [groups, slices]. A slice is `count` patches from `start`, and its shift is added to
+        their positions.
+        """
         if not counts.any():
             return lambda group, words: None
         if self._compiled:
@@ -62,7 +74,7 @@ class Patches:
         return lambda group, words: words.view(-1).scatter_(0, positions[group], values[group])
 
     def _take(self, starts: np.ndarray, counts: np.ndarray, shifts: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The positions and words of these slices, end to end."""
+        """Return the shifted positions and the words of these slices' patches, concatenated."""
         jumps, total, device = starts - (counts.cumsum() - counts), int(counts.sum()), self._device
         each = upload(np.stack([jumps, shifts], 1), device).repeat_interleave(
             upload(counts, device), 0, output_size=total
@@ -74,6 +86,8 @@ class Patches:
 
 
 class Decoder:
+    """Decodes the observations and next observations of N steps from their patches."""
+
     def __init__(
         self, steps: np.ndarray, patches: bytes, starts: np.ndarray, spec: RunSpec, device: torch.device
     ) -> None:
@@ -86,7 +100,10 @@ class Decoder:
         self._first_frames = {NOW: steps["frame"], NEXT: steps["next_frame"]}
 
     def prepare(self, rows: np.ndarray, sides: Sequence[int]) -> Callable[[int], Tensor]:
-        """Upload the patches of `rows` [groups, size]. What is returned decodes a group, as [sides, size, ...]."""
+        """Upload the patches of the steps in `rows` [groups, size], and return a function that decodes one group.
+
+        `sides` holds `NOW`, `NEXT` or both. The function takes a group's index and returns [sides, size, ...].
+        """
         spaces, size = self._spaces, rows.shape[1]
         starts, counts, places = self._starts[rows], self._counts[rows], np.broadcast_to(np.arange(size), rows.shape)
         patch_keys = self._patches.scatter(starts[..., 0], counts[..., 0], places * self._frame_words)
@@ -107,9 +124,10 @@ class Decoder:
 def prepare_segments(
     segments: Sequence[Segment], observations: int, spec: RunSpec, device: torch.device, size: int
 ) -> Callable[[int], Tensor]:
-    """Upload them in groups of `size`. What is returned decodes a group, as [size, observations, ...].
+    """Upload the segments' patches in groups of `size`, and return a function that decodes one group.
 
-    Past a segment's end every frame is its key.
+    The function takes a group's index and returns [size, observations, ...]. Frames past the end of a segment are
+    filled with its key frame.
     """
     codec, spaces = spec.codec(), spec.spaces
     frames, reference = observations + spaces.stack - 1, upload(codec.reference_words, device)
@@ -132,6 +150,6 @@ def prepare_segments(
 
 
 def _as_observations(words: Tensor, spaces: Spaces) -> Tensor:
-    """[A, B, stack, words] to [A, B, ...]."""
+    """Reinterpret decoded words [A, B, stack, words] as observations [A, B, ...]."""
     frames = words.view(torch.uint8)[..., : spaces.frame_bytes].view(getattr(torch, spaces.dtype))
     return frames.reshape(*words.shape[:2], *spaces.observation_shape)

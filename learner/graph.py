@@ -1,4 +1,4 @@
-"""A whole gradient step as one CUDA graph: a single launch, where the eager step makes a few hundred."""
+"""Running a whole gradient step as one CUDA graph, which takes one launch where the eager step takes a few hundred."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,21 +6,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
-WARM_UP_UPDATES = 3  # for cuDNN to choose its kernels and the optimiser to make its state. They are real updates
+# These real, eager updates come before the capture, so that cuDNN can choose its kernels and the optimiser can create
+# its state.
+WARM_UP_UPDATES = 3
 GradientStep = Callable[[Any], Tensor]  # takes a named tuple of tensors
 
 
 def capture(update: GradientStep, example: Any, stream: torch.cuda.Stream) -> GradientStep:
-    """Record `update` without running it. Whatever it reads must from now on be changed only in place."""
+    """Record `update` as a CUDA graph without running it, and return a function that replays the graph on a batch.
+
+    Any tensor that `update` reads must from now on be changed only in place. A batch whose shapes differ from those of
+    `example` runs eagerly.
+    """
     inputs, graph = type(example)(*(tensor.clone() for tensor in example)), torch.cuda.CUDAGraph()
-    # The prefetch thread goes on uploading meanwhile, which the default mode would take for an error.
+    # The prefetch thread keeps uploading during the capture, which the default mode would treat as an error.
     with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
         output = update(inputs)
 
     def replay(batch: Any) -> Tensor:
-        if any(
-            given.shape != held.shape for held, given in zip(inputs, batch, strict=True)
-        ):  # a minibatch of another size
+        if any(given.shape != held.shape for held, given in zip(inputs, batch, strict=True)):
             return update(batch)
         for held, given in zip(inputs, batch, strict=True):
             held.copy_(given)
@@ -31,7 +35,10 @@ def capture(update: GradientStep, example: Any, stream: torch.cuda.Stream) -> Gr
 
 
 class GraphedStep:
-    """Calls `eager` a few times and then its graph; or, with a warning, `eager` for ever."""
+    """A gradient step that runs eagerly for a few warm-up updates, and then as a CUDA graph.
+
+    If the capture fails, it warns and stays eager.
+    """
 
     def __init__(self, eager: GradientStep, warn: Callable[[str], None]) -> None:
         self._eager = eager
@@ -55,7 +62,7 @@ class GraphedStep:
         return self._update(batch)
 
     def _warm_up(self, batch: Any) -> Tensor:
-        """On the stream that will capture, as CUDA's libraries keep a workspace for each."""
+        """Take an eager step on the capture stream, since CUDA's libraries keep a workspace for each stream."""
         torch.cuda.synchronize()
         with torch.cuda.stream(self._stream):
             row = self._eager(batch)

@@ -1,4 +1,7 @@
-"""Showing an algorithm its batches before it learns from them. On a CPU, a CNN's pass over several costs far less."""
+"""Showing an algorithm its batches before it learns from them, so that it can process several at once.
+
+On a CPU, one pass of a CNN over several batches costs far less than a pass over each.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -8,14 +11,15 @@ from typing import Any
 from brickyard.algorithms.base import Algorithm
 from brickyard.networks.sparse.threads import helper
 
-GROUP_BYTES = 2**23  # of the observations
-GROWTH = 3  # a helper gets through so many batches while the learner learns from one
+GROUP_BYTES = 2**23  # the most that the observations of one group of batches may take
+GROWTH = 3  # the helper thread can process this many batches while the learner learns from one
 
 
 def with_lookahead(algorithm: Algorithm, decode: Callable[[int], Any], count: int, updates: int) -> Iterator[Any]:
-    """So many batches, for the updates that follow that many. Each is learnt from before the next is asked for.
+    """Yield `count` decoded batches, after showing them to the algorithm's `_look_ahead` in groups.
 
-    The algorithm sees them in groups. A helper does its work on each while the group before is learnt from.
+    `updates` is the number of updates done so far. The caller must learn from each batch before asking for the next. If
+    there is a helper thread, it works on each group while the learner learns from the previous one.
     """
     spaces, batch_size = algorithm.spec.spaces, algorithm.spec.settings.learner.batch_size
     largest = GROUP_BYTES // (batch_size * spaces.stack * spaces.frame_bytes)
@@ -32,4 +36,5 @@ def with_lookahead(algorithm: Algorithm, decode: Callable[[int], Any], count: in
 
 
 def _begin(work: Callable[[], Any]) -> Callable[[], Any]:
+    """Return a function that gives the result of `work`, which runs on the helper thread or else on first use."""
     return executor.submit(work).result if (executor := helper.get()) else cache(work)

@@ -1,4 +1,4 @@
-"""An algorithm's optimisers as one, with their state as plain tensors for a checkpoint."""
+"""Treating an algorithm's optimisers as one, and saving their state as plain tensors for a checkpoint."""
 
 import math
 from collections.abc import Callable
@@ -14,6 +14,8 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 
 
 class Optimizers:
+    """Steps several named optimisers together. Unless `max_grad_norm` is 0, it clips each one's gradient first."""
+
     def __init__(self, optimizers: dict[str, torch.optim.Optimizer], max_grad_norm: float) -> None:
         self._optimizers = optimizers
         self._max_grad_norm = max_grad_norm
@@ -29,12 +31,15 @@ class Optimizers:
         return [group for optimizer in self._optimizers.values() for group in optimizer.param_groups]
 
     def scale_steps(self, scale: float) -> None:
-        """While that stays 1, an algorithm may set its step sizes itself."""
+        """Set every learning rate to `scale` times its initial value.
+
+        While the scale stays 1 nothing is written, so an algorithm may set its learning rates itself.
+        """
         if scale == self._scale:
             return
         self._scale = scale
         for group, rate in zip(self._groups, self._full_rates, strict=True):
-            if isinstance(group["lr"], Tensor):  # which a CUDA graph or a trace reads in place
+            if isinstance(group["lr"], Tensor):  # change it in place, since a CUDA graph or a trace reads this tensor
                 group["lr"].fill_(scale * rate)
             else:
                 group["lr"] = scale * rate
@@ -59,7 +64,10 @@ class Optimizers:
         }
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        """Takes its own entries out of `tensors`. Step sizes stay those of the settings."""
+        """Load the optimisers' state from `tensors`, and remove those entries from it.
+
+        Learning rates are not restored: they stay as the settings give them.
+        """
         for name, optimizer in self._optimizers.items():
             states: dict[int, dict[str, Tensor]] = {}
             for index, parameter in enumerate(self._parameters[name]):

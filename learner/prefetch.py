@@ -1,4 +1,4 @@
-"""Fetching the next batches while the learner works on these."""
+"""Fetching the next batches on a background thread while the learner works on the current ones."""
 
 import queue
 import threading
@@ -19,7 +19,7 @@ class Prefetcher(Generic[Item]):
         self._thread.start()
 
     def get(self, timeout_seconds: float) -> Item | None:
-        """The next result, or None if there is none in time. Raises what `fetch` raised."""
+        """Return the next result, or None if none arrives in time. An error raised by `fetch` is raised here."""
         try:
             item = self._queue.get(timeout=timeout_seconds)
         except queue.Empty:
@@ -29,10 +29,13 @@ class Prefetcher(Generic[Item]):
         return item
 
     def close(self) -> None:
-        """Wait for the fetch under way. Python's exit aborts the process if it finds a thread inside torch."""
+        """Stop the thread, and wait for the fetch in progress to finish.
+
+        Without the wait, Python could exit while the thread is inside torch, which aborts the process.
+        """
         self._closed = True
         with suppress(queue.Empty):
-            self._queue.get_nowait()  # room for the last result
+            self._queue.get_nowait()  # make room, so that the thread does not block on its last result
         self._thread.join()
 
     def _fill(self, fetch: Callable[[], Item | None]) -> None:

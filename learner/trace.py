@@ -1,7 +1,7 @@
-"""A CPU's answer to the CUDA graph: a gradient step as a flat list of calls on fixed buffers, recorded once.
+"""Recording a gradient step once and replaying it as a flat list of calls on fixed buffers.
 
-A small network spends most of a step in modules, distributions, autograd, views, allocation and the optimiser's
-Python. The list has none of those.
+This is the CPU's counterpart of a CUDA graph. A small network spends most of a step in modules, distributions,
+autograd, views, allocation and the optimiser's Python, and the replay has none of those.
 """
 
 from collections import defaultdict
@@ -16,11 +16,13 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from brickyard.learner.graph import GradientStep
 
-EAGER_STEPS = 100  # a trace costs about as much as these
-MOST_SHAPES = 2  # of minibatches; those of any other stay eager
+EAGER_STEPS = 100  # steps before tracing; recording a trace costs about as much as this many
+MOST_SHAPES = 2  # how many minibatch shapes are traced; any further shapes run eagerly
 
 
 class Call(NamedTuple):
+    """One recorded torch operation, with its arguments and its result."""
+
     op: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -28,7 +30,11 @@ class Call(NamedTuple):
 
 
 class Recorder(TorchDispatchMode):
-    """Keeps every tensor alive, so that an address stands for one buffer. Views compute nothing, and are left out."""
+    """Records the torch operations that run inside it, except views, which compute nothing.
+
+    It keeps every tensor alive, so that an address identifies one buffer. `made` holds the addresses of the buffers
+    that the operations allocated. `obstacle` is an operation that makes the step depend on its data, if one ran.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -63,7 +69,10 @@ def _buffers(tree: Any) -> set[int]:
 
 
 def _in_few_buffers(calls: list[Call], made: set[int], output: Tensor) -> tuple[list[Call], Tensor]:
-    """A buffer that has been read for the last time is the next to be written, so the step stays in the CPU's cache."""
+    """Rewrite the calls and their output to share a few buffers, so that the step stays in the CPU's cache.
+
+    Once a buffer has been read for the last time, it is reused for the next result of the same size.
+    """
     last_use = {address: index for index, each in enumerate([*calls, output]) for address in _buffers(each)}
     homes: dict[int, torch.UntypedStorage] = {}
     free: dict[int, list[torch.UntypedStorage]] = defaultdict(list)
@@ -86,11 +95,12 @@ def _in_few_buffers(calls: list[Call], made: set[int], output: Tensor) -> tuple[
 
 
 def trace(update: GradientStep, example: Any) -> tuple[Tensor, GradientStep | str]:
-    """Take a real step. Returns its result, and its replay or what stands in the way of one.
+    """Run one real gradient step while recording it.
 
-    Whatever the step reads must from now on be changed only in place.
+    Returns the step's result, and either a function that replays the step or a text that says why it cannot be
+    replayed. Any tensor that the step reads must from now on be changed only in place.
     """
-    from brickyard.learner.trace_kernels import bind  # which needs numba
+    from brickyard.learner.trace_kernels import bind  # imported late, because it needs numba
 
     inputs = type(example)(*(tensor.clone() for tensor in example))
     with Recorder() as recorder:
@@ -101,7 +111,7 @@ def trace(update: GradientStep, example: Any) -> tuple[Tensor, GradientStep | st
     kernels = [kernel for call in calls for kernel in bind(*call)]
 
     @torch.inference_mode()
-    @np.errstate(all="ignore")  # as in torch: the learner looks at the results
+    @np.errstate(all="ignore")  # stay silent like torch; the learner checks the results for non-finite values
     def replay(batch: Any) -> Tensor:
         torch._foreach_copy_(inputs, batch)
         for kernel in kernels:
@@ -112,7 +122,10 @@ def trace(update: GradientStep, example: Any) -> tuple[Tensor, GradientStep | st
 
 
 class TracedStep:
-    """Calls `eager` for a while and then its trace; or, with a warning, `eager` for ever."""
+    """A gradient step that runs eagerly `EAGER_STEPS` times, and then from a recorded trace.
+
+    If the step cannot be traced, it warns and stays eager.
+    """
 
     def __init__(self, eager: GradientStep, warn: Callable[[str], None]) -> None:
         self._eager = eager

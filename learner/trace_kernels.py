@@ -1,7 +1,7 @@
-"""The quickest way to repeat one of torch's operations on fixed buffers.
+"""Choosing the fastest way to repeat a recorded torch operation on fixed buffers.
 
-On a few thousand numbers the call is what costs, and numpy's takes a fifth as long as torch's. Matrix products stay
-with torch, whose threads the learner controls.
+On a few thousand numbers the overhead of the call dominates, and a numpy call takes a fifth as long as a torch call.
+Matrix products stay with torch, whose threads the learner controls.
 """
 
 from collections.abc import Callable
@@ -23,12 +23,12 @@ UFUNCS = {
     **{"gt": np.greater, "ge": np.greater_equal, "lt": np.less, "le": np.less_equal, "eq": np.equal},
 }
 WITH_OUT = {"mm", "addmm", "bmm", "baddbmm", "gather", "sum", "mean", "add", "mul"}
-FEW = 2**13  # numbers. With more, torch is as quick
+FEW = 2**13  # the most elements for which numpy is preferred; with more, torch is as fast
 jit = partial(compiled, fastmath={"reassoc", "contract", "nsz"})
 
 
 def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> list[Kernel]:
-    """Calls that take no arguments, and leave in `result` what `op(*args, **kwargs)` would return."""
+    """Return functions without arguments that, called in order, write `op(*args, **kwargs)` into `result`."""
     name = op.overloadpacket.__name__
     if name in ("_foreach_add_", "_foreach_mul_") and isinstance(args[1], Tensor | int | float):
         single = getattr(torch.ops.aten, name.removeprefix("_foreach_")).Tensor
@@ -44,7 +44,7 @@ def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) ->
         arrays, outs = tree_map_only(Tensor, Tensor.numpy, (list(args), outputs))
         if kernels := _in_numpy(name.removesuffix("_"), arrays, *outs):
             return kernels
-    # The usual bindings take a third of the time of those in `torch.ops`.
+    # Calling torch's ordinary functions and methods takes a third as long as calling through `torch.ops`.
     usual = getattr(torch._C._VariableFunctions, name, None) or getattr(Tensor, name, None) or op
     if op._schema.is_mutable:
         return [partial(usual, *args, **kwargs)]
@@ -56,7 +56,7 @@ def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) ->
 
 
 def _in_numpy(name: str, args: list[Any], out: np.ndarray, *more: np.ndarray) -> list[Kernel]:
-    """None of them where numpy has nothing better."""
+    """Return numpy or numba kernels for the named operation, or an empty list if torch should run it."""
     dense = all(each.flags.c_contiguous for each in (*args, out) if isinstance(each, np.ndarray))
     match name, args:
         case _ if name in UFUNCS and len(args) == UFUNCS[name].nin and (out.size <= FEW or name == "tanh"):
@@ -133,7 +133,7 @@ def tanh_backward(gradient: np.ndarray, tanh: np.ndarray, out: np.ndarray) -> No
 
 @jit
 def relu(values: np.ndarray) -> None:
-    """In place, where `clamp` would not use vector instructions."""
+    """Apply ReLU in place. `clamp` would not use vector instructions when its input is also its output."""
     for i in range(len(values)):
         values[i] = np.float32(0) if values[i] < 0 else values[i]
 
@@ -155,6 +155,10 @@ def layer_norm(
     means: np.ndarray,
     gains: np.ndarray,
 ) -> None:
+    """Write the LayerNorm of `rows` [count, width] to `out`.
+
+    For the backward pass, `means` and `gains` [count] receive each row's mean and inverse standard deviation.
+    """
     count, width = rows.shape
     share = np.float32(1 / width)
     for row in range(count):
@@ -186,6 +190,7 @@ def layer_norm_backward(
     to_weight: np.ndarray,
     to_bias: np.ndarray,
 ) -> None:
+    """Write the gradients of LayerNorm's input, weight and bias to `out`, `to_weight` and `to_bias`."""
     count, width = rows.shape
     share = np.float32(1 / width)
     to_weight[:] = to_bias[:] = 0

@@ -1,4 +1,4 @@
-"""A shard's contents in pieces, for a checkpoint."""
+"""Reading a replay shard's contents one page at a time, for a checkpoint."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -7,12 +7,14 @@ PAGE_BYTES = 2**20
 
 
 class Page(NamedTuple):
+    """A part of a shard's contents: about `PAGE_BYTES` of packed segments."""
+
     message: bytes
     rest: range  # the keys still to be read
 
 
 def pages(read: Callable[[range | None], Page]) -> Iterator[bytes]:
-    """One page is in memory at a time."""
+    """Yield all of a shard's pages by calling `read` repeatedly, so that only one is in memory at a time."""
     rest = None
     while rest is None or len(rest) > 0:
         message, rest = read(rest)

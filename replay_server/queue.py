@@ -1,7 +1,7 @@
-"""The table for data that is used once: it gathers exactly N trajectories for each update.
+"""The queue for on-policy data, which is used once. It gathers exactly N trajectories for each update.
 
-Each is played for a ticket. Taking the first N episodes to finish would favour short ones, and playing with no leave
-would make rollouts that are too old by the time that their turn comes.
+An actor plays a trajectory only if it holds a ticket for it. Without tickets, taking the first N episodes to finish
+would favour short ones, and actors would play rollouts that are too old by the time the learner reaches them.
 """
 
 import itertools
@@ -14,20 +14,22 @@ from brickyard.core.segments import Segment, pack_segments
 
 
 class Queue:
+    """Issues tickets to actors, collects the trajectories played for them, and serves those to the learner."""
+
     def __init__(self, data: Queued, envs_per_actor: int) -> None:
         self._data = data
         self._envs_per_actor = envs_per_actor
         self._weights = self._next_update = Version(-1, 0)
         self._numbers = itertools.count()
-        self._held: dict[int, list[Ticket]] = {}  # by each live actor's incarnation
-        self._played: dict[Ticket, list[Segment]] = {}  # in the order of their coming
+        self._held: dict[int, list[Ticket]] = {}  # each live actor's outstanding tickets, by its incarnation
+        self._played: dict[Ticket, list[Segment]] = {}  # finished trajectories, in order of arrival
 
     def set_actors(self, actors: Collection[int]) -> None:
-        """Only these get tickets. Those of any other are void, which makes room for new ones."""
+        """Set which actors may hold tickets. Any other actor's tickets are cancelled, which makes room for new ones."""
         self._held = {actor: self._held.get(actor, []) for actor in actors}
 
     def insert(self, segments: list[Segment], actor: int) -> int:
-        """Keep the trajectories whose tickets the actor still holds."""
+        """Store the trajectories whose tickets the actor still holds, and return how many steps were stored."""
         held, steps = self._held.get(actor, []), 0
         for ticket, trajectory in itertools.groupby(segments, lambda segment: segment.ticket):
             if ticket in held:
@@ -37,7 +39,11 @@ class Queue:
         return steps
 
     def permit(self, actor: int) -> Permit:
-        """Top the actor's tickets up to a fair share of those that an update within `max_lag` could use."""
+        """Issue new tickets to the actor, up to its fair share, and return all that it holds.
+
+        No more are issued in total than the updates within `max_lag` of the current weights can use. An actor with no
+        tickets is told to pause.
+        """
         if actor not in self._held or self._weights.incarnation < 0:
             return Permit(pause=True)
         count, lag, held = self._data.count, self._data.max_lag, self._held[actor]
@@ -48,7 +54,10 @@ class Queue:
         return Permit(not held, tuple(held))
 
     def sample(self, request: SampleRequest) -> Dequeued | NotYet:
-        """An update's trajectories are served until the learner asks for those of the next, so a reply may be lost."""
+        """Return the trajectories for the requested update, or `NotYet` if they have not all arrived.
+
+        The same ones are served until the learner asks for the next update's, so a lost reply does no harm.
+        """
         self._weights = max(self._weights, request.weights.version)
         if request.next_update > self._next_update:
             self._move_on(request.next_update)
@@ -58,11 +67,11 @@ class Queue:
         return Dequeued(pack_segments(segment for ticket in tickets for segment in self._played[ticket]))
 
     def read(self, keys: range | None) -> tuple[list[Segment], range]:
-        """A checkpoint keeps nothing of a queue: a resumed run plays those trajectories again."""
+        """Return no segments. A checkpoint keeps nothing of a queue: a resumed run plays those trajectories again."""
         return [], range(0)
 
     def restore(self, segments: list[Segment]) -> None:
-        """So there is nothing to restore."""
+        """Do nothing, since a checkpoint holds none of a queue's data."""
 
     def report(self) -> TableReport:
         segments = [segment for trajectory in self._played.values() for segment in trajectory]
@@ -71,7 +80,10 @@ class Queue:
         return TableReport(size, stored, update_due=due)
 
     def _move_on(self, update: Version) -> None:
-        """Drop what has been served, and void what is too old for this update or is another learner's."""
+        """Start gathering for `update`, and drop the trajectories that were served for the previous one.
+
+        Tickets and trajectories that are too old for `update`, or come from an earlier learner, are dropped too.
+        """
         self._next_update = update
         oldest = update._replace(update=update.update - self._data.max_lag)
         waiting = itertools.islice(self._played.items(), self._data.count, None)

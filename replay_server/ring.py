@@ -1,20 +1,28 @@
-"""A ring of steps, sampled by priority and evicted a segment at a time, oldest first."""
+"""A ring buffer of steps, sampled by priority and evicted one segment at a time, oldest first."""
 
 import numpy as np
 
 from brickyard.core.segments import Segment
 from brickyard.replay_server.sum_tree import SumTree
 
-SEGMENT_OVERHEAD_BYTES = 48  # a bytes object's header and the allocator's
+SEGMENT_OVERHEAD_BYTES = 48  # the header of a bytes object, plus the allocator's own overhead
 
 
 def index_bytes(dtype: np.dtype) -> int:
-    """For each step: its record, a pointer to its segment's patches, that segment's length, and two float64 of tree."""
+    """Return the bytes that the ring needs for each step, apart from its frames.
+
+    These are the step's record, a pointer to its segment's patches, that segment's length, and two float64 nodes of the
+    sum tree.
+    """
     return dtype.itemsize + 8 + 2 + 16
 
 
 class Ring:
-    """A step's key counts all steps inserted before it, so a key is never reused. Its slot is key % capacity."""
+    """Stores up to `capacity` steps within `max_bytes` of memory, and samples them by priority.
+
+    A step's key is the number of steps inserted before it, so a key is never reused. Its slot is `key % capacity`. The
+    keys now stored are `range(oldest, end)`.
+    """
 
     def __init__(self, capacity: int, max_bytes: int, dtype: np.dtype, patch_bytes: int) -> None:
         self._capacity = capacity
@@ -24,7 +32,7 @@ class Ring:
         self._patches = np.empty(capacity, object)
         self._segment_lengths = np.zeros(capacity, np.uint16)  # set at each segment's first slot
         self._tree = SumTree(capacity)
-        self._highest = 0.0  # of the priorities that the learner has given
+        self._highest = 0.0  # the highest priority that the learner has given
         self.oldest = 0
         self.end = 0
         self.bytes = capacity * index_bytes(dtype)
@@ -34,7 +42,7 @@ class Ring:
         return self.end - self.oldest
 
     def insert(self, segments: list[Segment]) -> int:
-        """Returns how many steps that was. Those with no priorities get the highest yet."""
+        """Store the segments and return their number of steps. Steps without priorities get the highest so far."""
         if not segments:
             return 0
         old_oldest, old_end = self.oldest, self.end
@@ -48,9 +56,12 @@ class Ring:
         return self.end - old_end
 
     def sample(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray, bytes]:
-        """A stratified draw: keys, probabilities, steps and their patches."""
+        """Draw `count` steps by priority, with stratified sampling.
+
+        Returns their keys, probabilities and records, each [count], and the patches that encode their frames.
+        """
         slots, keys, probabilities = self._draw(count, random)
-        steps = self._steps.take(slots)  # several times as fast as indexing, for records
+        steps = self._steps.take(slots)  # for structured arrays, several times as fast as indexing
         bounds = (
             (steps[name].astype(np.int64) * self._patch_bytes).tolist()
             for name in ("key_end", "start", "end", "next_start", "next_end")
@@ -61,14 +72,17 @@ class Ring:
         return keys, probabilities, steps, b"".join(pieces)
 
     def reprioritise(self, keys: np.ndarray, priorities: np.ndarray) -> int:
-        """Returns how many of the keys were gone already."""
+        """Set new priorities for these keys, and return how many of the keys had already been evicted."""
         held = keys >= self.oldest
         self._highest = float(priorities.max(initial=self._highest))
         self._tree.set(keys[held] % self._capacity, priorities[held])
         return len(keys) - int(held.sum())
 
     def read(self, start: int, end: int, max_bytes: int) -> tuple[list[Segment], int]:
-        """Segments still held between two segment boundaries, up to about `max_bytes`, and the key to go on from."""
+        """Return about `max_bytes` of the segments still stored from key `start` to `end`, and the next key to read.
+
+        Both `start` and `end` must be segment boundaries.
+        """
         segments, key = [], max(start, self.oldest)
         while key < end and max_bytes > 0:
             segments.append(segment := self._segment(key))
@@ -77,7 +91,7 @@ class Ring:
         return segments, key
 
     def _draw(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Slots, keys and probabilities."""
+        """Draw `count` steps by priority, and return their slots, keys and probabilities."""
         total = self._tree.total
         slots = self._tree.find((np.arange(count) + random.random(count)) * (total / count))
         return slots, self.oldest + (slots - self.oldest) % self._capacity, self._tree.get(slots) / total
@@ -99,7 +113,7 @@ class Ring:
             self._evict()
         slots = self._slots(self.end, self.end + length)
         self._steps[slots] = segment.steps
-        # Assigned bare, the bytes would pass through a numpy string, which copies them and drops trailing zeros.
+        # If assigned directly, the bytes would become a numpy string, which copies them and drops trailing zeros.
         self._patches[slots] = np.array([segment.patches], object)
         self._segment_lengths[slots[0]] = length
         self.end += length

@@ -1,4 +1,4 @@
-"""A ring whose items are whole segments, each with the policy's state at its start."""
+"""A ring buffer that samples whole segments, each with the policy's recurrent state at its start."""
 
 import numpy as np
 
@@ -9,13 +9,17 @@ START_OVERHEAD_BYTES = 200  # an entry in the dict, its key, its tuple and the s
 
 
 class SequenceRing(Ring):
-    """A segment's key and priority are those of its first step. Its other steps are never drawn."""
+    """A `Ring` in which each segment is one sequence, and is sampled whole.
+
+    A segment's key and priority are those of its first step. Its other steps have priority 0 and are never drawn.
+    """
 
     def __init__(self, capacity: int, max_bytes: int, dtype: np.dtype, patch_bytes: int) -> None:
         super().__init__(capacity, max_bytes, dtype, patch_bytes)
-        self._starts: dict[int, tuple[bytes, int]] = {}  # the state, and the steps of burn-in
+        self._starts: dict[int, tuple[bytes, int]] = {}  # by segment key: the policy's state, and the burn-in steps
 
     def sample_segments(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, list[Segment]]:
+        """Draw `count` segments by priority, and return their keys, their probabilities and the segments."""
         _, keys, probabilities = self._draw(count, random)
         return keys, probabilities, [self._segment(key)._replace(priorities=None) for key in keys.tolist()]
 

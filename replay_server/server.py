@@ -1,4 +1,4 @@
-"""The role that stores: one shard. It never blocks: it takes every insert, and answers with "pause" or "not yet"."""
+"""The replay server, the role that stores experience between the actors and the learner."""
 
 from collections.abc import Collection
 
@@ -13,6 +13,12 @@ from brickyard.replay_server.table import PrioritisedTable
 
 
 class ReplayServer:
+    """One replay shard. It holds a prioritised table or an on-policy queue, and relays weights to the actors.
+
+    It never blocks. It accepts every insert, and controls the flow by answering "pause" to an actor or "not yet" to the
+    learner.
+    """
+
     def __init__(self, spec: RunSpec, incarnation: int, clock: Clock) -> None:
         data, envs = spec.data, spec.settings.actors.envs
         self._table = Queue(data, envs) if isinstance(data, Queued) else PrioritisedTable(spec, incarnation)
@@ -23,11 +29,14 @@ class ReplayServer:
         self.stopwatch = Stopwatch(clock)
 
     def set_actors(self, actors: Collection[int]) -> None:
-        """The incarnations of those that are alive."""
+        """Tell the shard which actors are alive, by their incarnations."""
         self._table.set_actors(actors)
 
     def insert(self, message: bytes, version: Version | None, actor: int = 0) -> InsertReply:
-        """Store the segments, perhaps none, of an actor that holds the weights of `version`."""
+        """Store an actor's packed segments, if any, and reply with its permit and any newer weights.
+
+        `version` is that of the weights which the actor now has.
+        """
         with self.stopwatch.timing("busy"):
             steps = self._table.insert(unpack_segments(message, self._dtype), actor)
             if version and self._learner_version and version.incarnation == self._learner_version.incarnation:
@@ -36,14 +45,18 @@ class ReplayServer:
             return InsertReply(self._table.permit(actor), if_newer(self._weights, version))
 
     def sample(self, request: SampleRequest) -> Served | NotYet:
+        """Answer the learner's request for data, and keep the weights that came with it for the actors."""
         with self.stopwatch.timing("busy"):
-            # A learner that was given up for dead may still be talking.
+            # A learner that was presumed dead and replaced may still send requests. Its weights are ignored.
             if self._learner_version is None or request.learner_version >= self._learner_version:
                 self._weights, self._learner_version = request.weights, request.learner_version
             return self._table.sample(request)
 
     def page(self, keys: range | None) -> Page:
-        """Start with None and go on with each page's `rest` until it is empty. Other calls may come between."""
+        """Read one page of the shard's contents for a checkpoint.
+
+        Pass None for the first page, then each page's `rest` until that is empty. Other calls may come in between.
+        """
         with self.stopwatch.timing("busy"):
             segments, rest = self._table.read(keys)
             return Page(pack_segments(segments), rest)

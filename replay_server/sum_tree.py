@@ -1,4 +1,4 @@
-"""A sum tree whose operations take whole arrays."""
+"""A sum tree for sampling by priority, whose operations work on whole arrays at once."""
 
 from itertools import pairwise
 
@@ -6,10 +6,13 @@ import numpy as np
 
 
 class SumTree:
-    """Parents are recomputed from their children, never adjusted, so rounding errors do not pile up."""
+    """A binary tree whose leaves hold priorities and whose other nodes hold the sum of their children.
+
+    Parents are recomputed from their children, never adjusted by a difference, so rounding errors do not accumulate.
+    """
 
     def __init__(self, capacity: int) -> None:
-        self._levels: list[np.ndarray] = []  # leaves first; each below the root has an even length
+        self._levels: list[np.ndarray] = []  # leaves first; every level below the root has an even length
         width = capacity
         while width > 1 or not self._levels:
             self._levels.append(np.zeros(width + width % 2))
@@ -30,7 +33,10 @@ class SumTree:
             parents[slots] = children[2 * slots] + children[2 * slots + 1]
 
     def find(self, masses: np.ndarray) -> np.ndarray:
-        """The slots at which the running sum passes each mass. Never an empty slot, whatever the rounding."""
+        """Return, for each mass, the slot at which the cumulative sum of priorities exceeds it.
+
+        A slot with priority 0 is never returned, whatever the rounding errors.
+        """
         nodes = np.zeros(len(masses), np.int64)
         for level in reversed(self._levels[:-1]):
             nodes *= 2

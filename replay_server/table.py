@@ -14,6 +14,8 @@ from brickyard.replay_server.sequence_ring import SequenceRing
 
 
 class PrioritisedTable:
+    """One shard's replay buffer: a ring of transitions or sequences, and the rate limiter that guards it."""
+
     def __init__(self, spec: RunSpec, incarnation: int) -> None:
         settings, replay = spec.settings, spec.settings.replay
         self._incarnation = incarnation
@@ -23,7 +25,7 @@ class PrioritisedTable:
         self._whole_segments = isinstance(spec.data, Sequences)
         ring = SequenceRing if self._whole_segments else Ring
         self._ring = ring(capacity, max_bytes, spec.step_dtype, spec.codec().patch_dtype.itemsize)
-        # Enough to keep the learner busy while an actor that was paused fills a segment in each environment.
+        # The slack keeps the learner busy while an actor that was paused fills a segment in each environment.
         items = settings.actors.envs * (1 if self._whole_segments else settings.actors.chunk_steps)
         slack = self._request_samples + replay.samples_per_step * items
         self._limiter = RateLimiter(
@@ -35,9 +37,10 @@ class PrioritisedTable:
         self._stale_priorities = 0
 
     def set_actors(self, actors: Collection[int]) -> None:
-        """It takes steps from any actor."""
+        """Do nothing, since a replay buffer accepts steps from any actor."""
 
     def insert(self, segments: list[Segment], actor: int) -> int:
+        """Store the segments, and return how many new steps they hold, not counting burn-in."""
         self._ring.insert(segments)
         if steps := sum(segment.new_steps for segment in segments):
             self._limiter.inserted(steps, len(segments) / steps if self._whole_segments else 1)
@@ -47,6 +50,7 @@ class PrioritisedTable:
         return Permit(pause=self._limiter.pauses_actors)
 
     def sample(self, request: SampleRequest) -> Sample | SequenceSample | NotYet:
+        """Apply the request's priority updates, then draw a sample if the rate limiter allows it."""
         for update in request.priorities:
             if update.shard == self._incarnation:
                 self._stale_priorities += self._ring.reprioritise(update.keys, update.priorities)
@@ -61,6 +65,7 @@ class PrioritisedTable:
         return Sample(self._incarnation, *self._ring.sample(self._request_samples, self._random))
 
     def read(self, keys: range | None) -> tuple[list[Segment], range]:
+        """Return one checkpoint page of segments, and the keys still to be read. None starts at the oldest key."""
         if keys is None:
             keys = range(self._ring.oldest, self._ring.end)
         segments, key = self._ring.read(keys.start, keys.stop, PAGE_BYTES)
