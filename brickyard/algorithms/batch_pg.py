@@ -1,4 +1,4 @@
-"""Batch policy gradient (Sutton et al. 2000): many whole episodes to an update, all played on the same weights.
+"""Batch policy gradient (Sutton et al. 2000): each update uses many whole episodes, all played with the same weights.
 
 The baseline is a second head on the policy's torso, as in Mnih et al. (2016), which halves the cost on pixels.
 """
@@ -13,6 +13,8 @@ BASELINE_WEIGHT = 0.25
 
 
 class BatchPG(PolicyGradient):
+    """Policy gradient with a learnt baseline that shares the policy's torso and optimiser."""
+
     def __init__(self, spec: RunSpec) -> None:
         super().__init__(spec)
         self.baseline = nn.Linear(self.online.head.in_features, 1)

@@ -1,4 +1,4 @@
-"""REINFORCE with a baseline (Williams 1992; Sutton and Barto 2018, section 13.4): two networks, two optimisers."""
+"""REINFORCE with a baseline (Williams 1992; Sutton and Barto 2018, section 13.4)."""
 
 from dataclasses import dataclass
 
@@ -17,6 +17,8 @@ class ReinforceSettings(PolicyGradientSettings):
 
 
 class Reinforce(PolicyGradient):
+    """Policy gradient with a learnt baseline that has its own network and its own optimiser."""
+
     settings_class = ReinforceSettings
 
     def __init__(self, spec: RunSpec) -> None:

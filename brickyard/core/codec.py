@@ -1,8 +1,10 @@
-"""Frame compression that a GPU can undo with two scatters.
+"""Lossless frame compression that a GPU can decode with two scatters.
 
-A frame is read as 8-byte words. A chunk's key frame is stored as the words in which it differs from the run's
-reference frame, and each of its frames as the words in which it differs from the key. A stored word is a patch.
-Pure noise costs a quarter more than raw frames (half more for very large ones), plus the key.
+A frame is read as 8-byte words, and frames are encoded in chunks. A chunk's key frame is stored as the words in which
+it differs from the run's reference frame, and each of its frames as the words in which it differs from the key frame. A
+stored word together with its position is called a patch.
+
+Pure noise takes a quarter more space than raw frames (half more for very large ones), plus the key frame.
 """
 
 import numpy as np
@@ -11,6 +13,8 @@ WORD_BYTES = 8
 
 
 class Codec:
+    """Encodes chunks of up to `max_frames` frames against a reference frame. `learner/decoder.py` decodes them."""
+
     def __init__(self, reference: np.ndarray, max_frames: int) -> None:
         self.frame_words = -(-reference.nbytes // WORD_BYTES)
         self.reference_words = self._words(reference[None])[0]
@@ -24,7 +28,7 @@ class Codec:
         frame's patch counts words from the start of the chunk, so any run of frames is one self-describing slice.
         """
         words = self._words(frames)
-        # A value that a word has in most frames is its median, so this key is the scene without its sprites.
+        # If a word has the same value in most frames, that is its median. So the key is the scene without sprites.
         key = np.sort(words, axis=0)[len(words) // 2]
         in_key = np.flatnonzero(key != self.reference_words)
         in_frames = np.flatnonzero(words != key)

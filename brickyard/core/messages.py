@@ -1,4 +1,7 @@
-"""What the roles send each other."""
+"""The messages that the actors, the replay shards and the learner send each other.
+
+An incarnation is a number that identifies one start of a worker. A replacement gets a new, higher one.
+"""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -7,7 +10,7 @@ import numpy as np
 
 
 class Version(NamedTuple):
-    """Names a set of weights. Later versions compare greater, also across a restart of the learner."""
+    """Identifies a set of weights. Later versions compare greater, even across a restart of the learner."""
 
     incarnation: int
     update: int
@@ -15,8 +18,10 @@ class Version(NamedTuple):
 
 @dataclass(frozen=True)
 class Weights:
+    """The policy's weights, as the learner publishes them."""
+
     version: Version
-    payload: Any  # safetensors bytes; between Ray workers, unless they are few, a reference to them
+    payload: Any  # safetensors bytes, or a Ray reference to them if they are large and go between workers
 
 
 def if_newer(weights: Weights | None, than: Version | None) -> Weights | None:
@@ -24,25 +29,31 @@ def if_newer(weights: Weights | None, than: Version | None) -> Weights | None:
 
 
 class Ticket(NamedTuple):
-    """Leave to play one rollout or episode, on these weights or newer ones."""
+    """Permission for an actor to play one rollout or episode, with weights of this version or a newer one."""
 
     version: Version
     number: int
 
 
 class Permit(NamedTuple):
+    """A shard's instruction to an actor: whether to pause and, for a queue, which trajectories it may play."""
+
     pause: bool
     tickets: tuple[Ticket, ...] = ()  # all that the actor now holds, so a lost reply does no harm
 
 
 @dataclass(frozen=True)
 class InsertReply:
+    """A shard's reply to an actor's insert."""
+
     permit: Permit
     weights: Weights | None  # only if newer than the actor's
 
 
 @dataclass(frozen=True)
 class PriorityUpdate:
+    """New priorities from the learner for steps that it has sampled."""
+
     shard: int  # the incarnation that gave out the keys
     keys: np.ndarray
     priorities: np.ndarray
@@ -50,23 +61,29 @@ class PriorityUpdate:
 
 @dataclass(frozen=True)
 class SampleRequest:
+    """The learner's request to a shard for data. It also carries new priorities, and the weights for the actors."""
+
     priorities: list[PriorityUpdate]
     weights: Weights
-    learner_version: Version  # ahead of the weights between broadcasts
+    learner_version: Version  # the learner's own version, which runs ahead of `weights` between broadcasts
     next_update: Version  # for a queue: the version from which the update that gets this data will start
 
 
 @dataclass(frozen=True)
 class Sample:
-    shard: int  # its incarnation
+    """N transitions drawn from one shard, with their frames still compressed."""
+
+    shard: int  # the shard's incarnation
     keys: np.ndarray  # [N] step ids
-    probabilities: np.ndarray  # [N] of one draw from this shard
+    probabilities: np.ndarray  # [N] each step's probability in a single draw from this shard
     steps: np.ndarray  # [N] of the run's `step_dtype`
-    patches: bytes  # for each step in turn: its key's, its observation's, its next observation's
+    patches: bytes  # for each step in turn, the patches of its key frame, observation and next observation
 
 
 @dataclass(frozen=True)
 class SequenceSample:
+    """N sequences drawn from one shard, with their frames still compressed."""
+
     shard: int
     keys: np.ndarray  # [N] ids of the sequences' first steps
     probabilities: np.ndarray  # [N]
@@ -75,14 +92,16 @@ class SequenceSample:
 
 @dataclass(frozen=True)
 class Dequeued:
+    """The trajectories for one on-policy update."""
+
     segments: bytes  # packed, trajectory after trajectory
 
 
 @dataclass(frozen=True)
 class NotYet:
-    """A shard's refusal to be sampled."""
+    """A shard's reply when it cannot serve a sample yet."""
 
-    worth_waiting: bool  # false during its warm-up
+    worth_waiting: bool  # false during the shard's warm-up, when the learner goes on without it
 
 
 Served = Sample | SequenceSample | Dequeued

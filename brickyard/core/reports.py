@@ -1,4 +1,4 @@
-"""What the roles tell the driver. Counts and times cover the span since the role's previous report."""
+"""The reports that the roles send to the driver. Counts and times cover the span since the role's previous report."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ Times = dict[Activity, float]
 
 
 class Stopwatch:
-    """Splits a role's time, in seconds, by activity."""
+    """Measures how many seconds a role spends on each activity."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -26,7 +26,7 @@ class Stopwatch:
 
     @contextmanager
     def timing(self, activity: Activity) -> Iterator[None]:
-        """Time within another `timing` counts only for the inner one."""
+        """Count the block's time towards `activity`. Time in a nested `timing` counts only for the inner activity."""
         outer, self._activity, start = self._activity, activity, self._clock()
         try:
             yield
@@ -37,6 +37,7 @@ class Stopwatch:
                 self._times[outer] -= seconds
 
     def lap(self) -> Times:
+        """Return the seconds of each activity since the last lap, with the elapsed time as "total", and start anew."""
         times, self._times = self._times, defaultdict(float)
         now = self._clock()
         times["total"], self._lap_start = now - self._lap_start, now
@@ -45,29 +46,35 @@ class Stopwatch:
 
 @dataclass(frozen=True)
 class Episode:
+    """The outcome of one finished episode."""
+
     score: float
     length: int
     epsilon: float
     truncated: bool
     scored: bool  # played by one of the low-epsilon environments, whose episodes make the run's score
-    at_step: int  # of the steps in its report, how many had been played when it ended
-    info: dict[str, float] = field(default_factory=dict)  # of `metrics.info_keys`
+    at_step: int  # how many of its report's steps had been played when it ended
+    info: dict[str, float] = field(default_factory=dict)  # the values of `metrics.info_keys`
 
 
 @dataclass(frozen=True)
 class ActorReport:
+    """What an actor has played since its previous report."""
+
     times: Times
     steps: int
     episodes: list[Episode]
     epsilons: list[float]
     version: Version | None
-    sent_steps: int  # to the replay, since the actor started
-    observation: np.ndarray | None = None  # one that it is about to act on, if it was asked
+    sent_steps: int  # steps sent to the replay since the actor started
+    observation: np.ndarray | None = None  # an observation that it is about to act on, if one was requested
     warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class TableReport:
+    """The state of a shard's replay buffer or queue. `size` is in steps."""
+
     size: int
     bytes: int
     stale_priorities: int = 0
@@ -77,18 +84,22 @@ class TableReport:
 
 @dataclass(frozen=True)
 class ReplayReport:
+    """What a replay shard holds, and what it has received since its previous report."""
+
     times: Times
     table: TableReport
     inserted_steps: int
-    lag_sum: int  # over those steps, the updates by which their actor's weights trailed the learner
+    lag_sum: int  # the sum, over those steps, of how many updates their actor's weights were behind the learner
 
 
 @dataclass(frozen=True)
 class LearnerReport:
+    """What the learner has done since its previous report."""
+
     times: Times
     updates: int
     samples: int
-    sums: dict[str, float]  # over the updates: the loss, and whatever else the algorithm logs
+    sums: dict[str, float]  # the loss and whatever else the algorithm logs, each summed over the updates
     device: str
-    hardware: str  # in words
+    hardware: str  # a description for people to read
     warnings: list[str]

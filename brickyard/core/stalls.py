@@ -1,6 +1,6 @@
-"""Noticing a call to the user's environment that does not return, or that tries to end the process.
+"""Detecting calls to the user's environment that hang, or that try to exit the process.
 
-A thread looks at the other threads' stacks every second, so the calls themselves pay next to nothing.
+A watcher thread inspects the other threads' stacks every second, so the calls themselves have almost no overhead.
 """
 
 import faulthandler
@@ -24,11 +24,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass
 class Stall:
-    call: FrameType  # held, so that no later call can be taken for it
+    """A call to the environment that is in progress. Handlers receive it once it has lasted too long."""
+
+    call: FrameType  # kept alive, so that a later call cannot be mistaken for this one
     thread: int
     since: float
-    stack: str = ""  # where it was when it was first overdue
-    reports: int = 0  # before this one
+    stack: str = ""  # the call's stack trace when it first became overdue
+    reports: int = 0  # how many times a handler has already been given this call
 
     @property
     def seconds(self) -> float:
@@ -39,13 +41,16 @@ class Stall:
 
 
 def calls_the_environment(function: Function) -> Function:
+    """Decorate a function so that its calls are watched for stalls, and `sys.exit` in it raises `EnvironmentLost`."""
+
     @wraps(function)
     def watched(*args: Any, **kwargs: Any) -> Any:
         _start_watching()
         try:
             return function(*args, **kwargs)
         except SystemExit as error:
-            frames = traceback.extract_tb(error.__traceback__)  # wandb wraps `sys.exit`, and so does Python's `exit`
+            # The wrappers of `sys.exit` in wandb and in Python's own `exit` are skipped, to find the real caller.
+            frames = traceback.extract_tb(error.__traceback__)
             where = [each for each in frames if each.name != "exit" and "_sitebuiltins" not in each.filename][-1]
             raise EnvironmentLost(
                 f"the environment called sys.exit({error.code!r}) at {where.filename}:{where.lineno}"
@@ -68,7 +73,10 @@ _interrupted: list[Stall] = []
 
 @contextmanager
 def handling(seconds: float, handler: Callable[[Stall], None]) -> Iterator[None]:
-    """On the watching thread, `handler` gets each call that has lasted `seconds`, again and again until it returns."""
+    """Within this block, pass each environment call that has lasted `seconds` to `handler`.
+
+    The handler runs on the watcher thread, and is called again at every poll until the call returns.
+    """
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGURG, signal.signal(signal.SIGURG, _raise))
@@ -78,9 +86,12 @@ def handling(seconds: float, handler: Callable[[Stall], None]) -> Iterator[None]
 
 
 def interrupt(stall: Stall) -> None:
-    """Within `handling`, have the call raise EnvironmentLost. That needs the main thread, and some Python to run."""
+    """Make the stalled call raise `EnvironmentLost`.
+
+    This works only inside `handling`, only on the main thread, and only once the call runs some Python code.
+    """
     _interrupted[:] = [stall]
-    signal.pthread_kill(stall.thread, signal.SIGURG)  # which is ignored unless it is handled
+    signal.pthread_kill(stall.thread, signal.SIGURG)  # SIGURG is harmless if no handler is installed
 
 
 def _raise(_: int, frame: FrameType | None) -> None:
@@ -104,19 +115,22 @@ def _watch() -> None:
     armed = False
     while True:
         before, seconds = time.monotonic(), _handlers[-1][0]
-        if seconds:  # native code that keeps the GIL stops this thread too; then faulthandler's own prints the stacks
+        # Native code that holds the GIL blocks this thread too. Then faulthandler's thread prints the stacks.
+        if seconds:
             faulthandler.dump_traceback_later(4 * max(seconds, STALL_SECONDS), file=2)
         elif armed:
             faulthandler.cancel_dump_traceback_later()
         armed = bool(seconds)
         time.sleep(min(POLL_SECONDS, (seconds or STALL_SECONDS) / 10))
-        if time.monotonic() - before > DOZE_SECONDS:  # a laptop's lid, or a job that was suspended
+        # The machine slept or the job was suspended, so time the calls anew.
+        if time.monotonic() - before > DOZE_SECONDS:
             known = {}
         seconds, handler = _handlers[-1]
         known = _look(known, seconds or STALL_SECONDS, handler)
 
 
 def _look(known: dict[int, Stall], seconds: float, handler: Callable[[Stall], None]) -> dict[int, Stall]:
+    """Return each thread's current environment call, after passing those that have lasted `seconds` to `handler`."""
     calls = {}
     for thread, frame in sys._current_frames().items():
         if call := _innermost_call(frame):

@@ -16,13 +16,14 @@ SCRIPT = "__main__"
 
 
 class ScriptObjects:
-    """What a script or a notebook defines or registers, which no other process can import, by its name in the settings.
+    """A registry of the objects that a script or notebook defines or registers, by their names in the settings.
 
-    Each is pickled when a run begins. The pickle goes to the run's other processes, and to no file of the run's.
+    Other processes cannot import such objects, so each is pickled when a run begins. The pickles are sent to the run's
+    other processes, and are never written to the run's files.
     """
 
     def __init__(self) -> None:
-        self.live: dict[str, Any] = {}  # the very objects, while their run trains in this process
+        self.live: dict[str, Any] = {}  # the original objects, while their run trains in this process
         self.pickles: dict[str, bytes] = {}
 
     def __contains__(self, name: str) -> bool:
@@ -32,11 +33,11 @@ class ScriptObjects:
         return self.live[name] if name in self.live else pickle.loads(self.pickles[name])
 
     def pickled(self) -> dict[str, bytes]:
-        """Those of the runs that are training now."""
+        """Return the pickles of the objects whose runs are training now."""
         return {name: self.pickles[name] for name in self.live if name in self.pickles}
 
     def adopt(self, pickles: dict[str, bytes]) -> None:
-        """Take another process's."""
+        """Register the objects that another process pickled."""
         self.pickles |= pickles
         self.live |= {name: pickle.loads(each) for name, each in pickles.items()}
 
@@ -45,7 +46,7 @@ script_objects = ScriptObjects()
 
 
 def our_fingerprint() -> int:
-    """Of this package's source, as it is on the disk now."""
+    """Return a checksum of this package's source files, as they are on disk now."""
     package, crc = Path(__file__).parents[1], 0
     for path in sorted([*package.glob("*/*.py"), *package.glob("*/*/*.py")]):
         crc = zlib.crc32(path.read_bytes(), crc)
@@ -53,20 +54,26 @@ def our_fingerprint() -> int:
 
 
 def use_modules_in(folder: Path) -> None:
-    """Put the folder last on the path, wherever it was, so that no file in it hides an installed package.
+    """Make the folder's modules importable. It goes last on `sys.path`, so that none hides an installed package.
 
-    A clone's top comes off the path: its `actors` and `learner` are ours only as parts of `brickyard`.
+    The root of a Brickyard clone is taken off the path, because its `actors` and `learner` folders must be imported
+    only as parts of `brickyard`.
     """
     gone = {folder, OUR_ROOT} if (OUR_ROOT / "launch.py").is_file() else {folder}
     sys.path[:] = [*(entry for entry in sys.path if entry and Path(entry).resolve() not in gone), str(folder)]
 
 
 def modules_in(names: Iterable[str]) -> list[str]:
+    """Return the distinct modules that these `module:object` names refer to. Names without a module are skipped."""
     return sorted({name.rpartition(":")[0] for name in names} - {""})
 
 
 def code_folder_for(modules: Iterable[str], recorded: str) -> Path:
-    """The current folder if one of the modules is there or the run's own is gone; else the run's own."""
+    """Return the folder from which to import a saved run's user modules.
+
+    That is the current folder if it holds one of the modules, or if the folder that the run `recorded` no longer
+    exists. Otherwise it is the recorded folder.
+    """
     tops = [module.partition(".")[0] for module in modules]
     here = any(Path(f"{top}.py").is_file() or Path(top).is_dir() for top in tops)
     return Path.cwd() if here or not Path(recorded).is_dir() else Path(recorded)
@@ -81,6 +88,7 @@ def import_module_of(name: str) -> ModuleType:
 
 
 def import_object(name: str) -> Any:
+    """Return the object that `module:object` names, from the registered script objects or else by importing it."""
     if name in script_objects:
         return script_objects[name]
     module, attribute = import_module_of(name), name.rpartition(":")[2].partition("#")[0]

@@ -9,22 +9,29 @@ from brickyard.networks.torsos import Convolutions
 
 
 def add_random_shift(network: nn.Module, pixels: int) -> None:
-    """From now on its CNNs see each batch moved by up to `pixels`, whenever they are being trained."""
+    """Make the network's CNNs shift each training batch by a random offset of up to `pixels` along each axis.
+
+    All images of a batch get the same offset, and wrap around at the edges.
+    """
     for cnn in network.modules():
         if isinstance(cnn, Convolutions):
             cnn.register_forward_pre_hook(partial(_shift, pixels))
 
 
 def _shift(pixels: int, cnn: Convolutions, inputs: tuple[Tensor]) -> tuple[Tensor, Tensor] | None:
-    """The background moves with the frames, so they differ from it as little as before."""
+    """Shift a CNN's input, as a forward pre-hook, if the CNN is being trained.
+
+    The background is shifted with the frames, so that their difference from it stays sparse.
+    """
     if not (cnn.training and torch.is_grad_enabled()):
         return None
-    shift = torch.randint(-pixels, pixels + 1, (2,), device=inputs[0].device)  # there, so a CUDA graph draws anew
+    # The shift is drawn on the device, so that each replay of a CUDA graph draws a new one.
+    shift = torch.randint(-pixels, pixels + 1, (2,), device=inputs[0].device)
     return rolled(inputs[0], shift), rolled(cnn.background, shift)
 
 
 def rolled(images: Tensor, shift: Tensor) -> Tensor:
-    """`torch.roll` over the last two dimensions, which on a GPU would need the shift on the host."""
+    """Roll the images over their last two dimensions. Unlike `torch.roll`, this leaves `shift` [2] on the GPU."""
     if images.is_cpu:
         return images.roll(shift.tolist(), (-2, -1))
     for dimension, by in zip((-2, -1), shift, strict=True):

@@ -1,19 +1,22 @@
-"""Choosing between ways to the same result by timing them, again from time to time."""
+"""Choosing the fastest of several equivalent implementations, by timing them now and then."""
 
 import time
 from collections.abc import Callable, Hashable, Sequence
 
-TRIES = 3  # of each way. The first may compile it, and any may be interrupted
+TRIES = 3  # timings of each implementation; the first may include compiling, and any may be interrupted
 LEAST_PAUSE_SECONDS = 20.0
-PAUSE_TO_TRIAL = 200  # so that trials take half a percent of the time
+PAUSE_TO_TRIAL = 200  # the pause lasts this many times as long as a trial, so trials take 0.5% of the time
 
 
 class Fastest:
+    """Remembers which implementation was fastest for each task, and repeats the trial after a pause."""
+
     def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
         self._clock = clock
-        self._known: dict[Hashable, tuple[int, float]] = {}  # the winner, and until when it stands
+        self._known: dict[Hashable, tuple[int, float]] = {}  # by task: the winner's index, and when it expires
 
     def choose(self, task: Hashable, ways: Sequence[Callable[[], object]]) -> int:
+        """Return the index of the fastest of `ways`. They are run and timed only if `task` has no recent result."""
         start = self._clock()
         if task not in self._known or start >= self._known[task][1]:
             turns = [[self._seconds(way) for way in ways] for _ in range(TRIES)]

@@ -1,4 +1,4 @@
-"""Keeping a network's outputs to the legal actions."""
+"""Applying action masks, which restrict a network's outputs to the legal actions."""
 
 import torch
 from torch import Tensor
@@ -6,19 +6,21 @@ from torch.nn import functional
 
 from brickyard.core.spaces import Spaces
 
-ILLEGAL = -1e30  # never the best and never drawn; unlike an infinity, it gives 0 when multiplied by 0
+ILLEGAL = -1e30  # never the argmax and never sampled; unlike an infinity, it gives 0 when multiplied by 0
 
 
 def without_mask(observations: Tensor, spaces: Spaces) -> Tensor:
+    """Return the observations without the action mask that is appended to them, if there is one."""
     if not spaces.masks:
         return observations
     return observations[:, : -spaces.outputs].reshape(observations.shape[0], *spaces.masks.frame_shape)
 
 
 def legal_outputs(outputs: Tensor, observations: Tensor, spaces: Spaces) -> Tensor:
-    """Q-values or logits [B, spaces.outputs], with ILLEGAL where the mask says so. Doing it twice changes nothing.
+    """Set the Q-values or logits [B, spaces.outputs] of masked actions to `ILLEGAL`.
 
-    Several choices at once become [B, choices, most options], where an option that does not exist is illegal too.
+    For multi-discrete actions the result is [B, choices, most options], where choices with fewer options are padded
+    with `ILLEGAL`. Applying this function twice changes nothing.
     """
     if outputs.dim() > 2:
         return outputs

@@ -1,4 +1,7 @@
-"""Stacks of four frames to a convolution's input in one pass. Torch takes five, and a third of a small CNN's time."""
+"""Numba kernels that turn stacks of four uint8 frames into a convolution's input in one pass.
+
+Torch needs five passes for this, which take a third of a small CNN's time.
+"""
 
 import numpy as np
 import torch
@@ -8,7 +11,10 @@ from brickyard.core.jit import compiled
 
 
 def fp32_pixels(stacks: Tensor, reference: Tensor, scale: float) -> Tensor:
-    """`(stacks - reference) * scale`, channels last, from bytes [B, 4, H, W] and one frame [H, W]."""
+    """Return `(stacks - reference) * scale` as float32, with channels last in memory.
+
+    `stacks` is uint8 [B, 4, H, W], and `reference` is one frame [H, W].
+    """
     count, _, height, width = stacks.shape
     out = torch.empty(count, height, width, 4, dtype=torch.float32)
     frames, pixels = stacks.contiguous().numpy().reshape(count, 4, -1), out.numpy().reshape(count, -1)
@@ -17,7 +23,7 @@ def fp32_pixels(stacks: Tensor, reference: Tensor, scale: float) -> Tensor:
 
 
 def bf16_pixels(stacks: Tensor, reference: Tensor, scale: float) -> Tensor:
-    """The same in bf16."""
+    """Return the same as `fp32_pixels`, but as bfloat16."""
     count, _, height, width = stacks.shape
     out = torch.empty(count, height, width, 4, dtype=torch.bfloat16)
     frames, pixels = stacks.contiguous().numpy().reshape(count, 4, -1), out.view(torch.int64).numpy().reshape(count, -1)
@@ -43,7 +49,7 @@ def _to_bf16(stacks: np.ndarray, reference: np.ndarray, scale: float, out: np.nd
         for frame in range(4):
             for at in range(size):
                 floats[frame, at] = (np.float32(stacks[sample, frame, at]) - reference[at]) * scale
-            for at in range(size):  # to the nearest, and ties to even
+            for at in range(size):  # round to the nearest bfloat16, with ties to even
                 halves[frame, at] = (bits[frame, at] + 0x7FFF + (bits[frame, at] >> 16 & 1)) >> 16
         for at in range(size):
             low = np.int64(halves[0, at]) | np.int64(halves[1, at]) << 16

@@ -1,4 +1,4 @@
-"""The layers below a network's head: observations [B, ...] to features [B, F]."""
+"""Torsos: the layers below a network's head, which turn observations [B, ...] into features [B, F]."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,16 +18,16 @@ from brickyard.networks.normalisers import LIMIT
 
 ACTIVATIONS = {"relu": nn.ReLU, "leaky-relu": nn.LeakyReLU, "tanh": nn.Tanh}
 SPARSE_FROM_SAMPLES, TIMED_SAMPLES = 4, 128
-DENSE_FROM_SHARE = 1 / 3  # of the pixels changed. The two ways are about as fast there
+DENSE_FROM_SHARE = 1 / 3  # with this share of pixels changed, dense and sparse are about equally fast
 
 
 class Pixels(nn.Module):
-    """Observations of bytes to floats [B, channels, height, width], channels last in memory."""
+    """Converts uint8 images to scaled floats [B, channels, height, width], with channels last in memory."""
 
     reference: Tensor
 
     def __init__(self, spaces: Spaces, divisor: float, normalise: bool = False) -> None:
-        """To `normalise` is to divide a channel by its brightest value, while that is below the `divisor`."""
+        """Pixels are divided by `divisor` or, with `normalise`, by their channel's brightest value if that is lower."""
         super().__init__()
         if spaces.image is None:
             raise BadInput(f"a CNN needs images, not {spaces}")
@@ -38,6 +38,7 @@ class Pixels(nn.Module):
         self.brightest = nn.Buffer(torch.ones(1, self.channels, 1, 1)) if normalise else None
 
     def observe(self, observations: Tensor) -> None:
+        """Update each channel's brightest value from these observations, if normalising."""
         if self.brightest is not None:
             self.brightest.clamp_(min=self._planes(observations).amax((0, 2, 3), keepdim=True))
 
@@ -58,17 +59,20 @@ class Pixels(nn.Module):
 
 
 class Convolutions(nn.Module):
-    """The three convolutions of Mnih et al. (2015), at any width, flattened to [B, features]."""
+    """The three convolutions of Mnih et al. (2015), with any numbers of channels, flattened to [B, features]."""
 
     def __init__(
         self, pixels: Pixels, widths: tuple[int, int, int], sparse: bool, still: np.ndarray | None = None
     ) -> None:
-        """If `sparse`, a CPU skips what equals the `still` frame, or else the one that `pixels` subtracts."""
+        """With `sparse`, a CPU may skip the pixels that equal the background.
+
+        The background is the `still` frame if one is given, and otherwise the frame that `pixels` subtracts.
+        """
         super().__init__()
         self.pixels = pixels
         self.sparse = sparse
-        self.fastest: Fastest | None = None  # with none, the share of the pixels that changed decides
-        # Only a shortcut, so it is no part of the weights.
+        self.fastest: Fastest | None = None  # if None, the share of changed pixels picks sparse or dense
+        # The still frame affects only the speed, so it is not saved with the weights.
         self.still = None if still is None else nn.Buffer(torch.tensor(still)[None, None], persistent=False)
         self.first = nn.Conv2d(pixels.channels, widths[0], 8, stride=4)
         self.rest = nn.Sequential(
@@ -83,7 +87,7 @@ class Convolutions(nn.Module):
 
     @property
     def background(self) -> Tensor:
-        """What most of each frame equals, [1, channels or 1, height, width]."""
+        """The static image that most of each frame equals, [1, channels or 1, height, width]."""
         return self.pixels.reference if self.still is None else self.still
 
     def forward(self, observations: Tensor, background: Tensor | None = None) -> Tensor:
@@ -101,12 +105,13 @@ class Convolutions(nn.Module):
         return ways[int(np.count_nonzero(changed) < DENSE_FROM_SHARE * changed.size)]()
 
     def rehearse(self, forward: Callable[[], Tensor]) -> None:
-        """With its backward pass, if it has one. No gradient is kept."""
+        """Run `forward` and, if it has one, its backward pass, to time or compile them. No gradient is kept."""
         if (features := forward()).requires_grad:
             torch.autograd.grad(features, [p for p in self.parameters() if p.requires_grad], torch.ones_like(features))
 
     def _sparse(self, observations: Tensor, background: Tensor) -> Tensor:
-        from brickyard.networks.sparse.convolutions import sparse_convolutions  # a GPU host needs no numba
+        # Imported late, so that a GPU host needs no numba.
+        from brickyard.networks.sparse.convolutions import sparse_convolutions
 
         layers = [layer for layer in self._as_built if isinstance(layer, nn.Conv2d)]
         still = background.numpy()[0, 0].astype(np.uint8)
@@ -121,10 +126,11 @@ class Convolutions(nn.Module):
         return self._convolve((bf16_pixels if bf16 else fp32_pixels)(observations, reference[0, 0], self.pixels.scale))
 
     def _convolve(self, planes: Tensor) -> Tensor:
-        """Flattening in memory order saves a copy."""
+        """Apply torch's convolutions, and flatten the result in its channels-last memory order, which saves a copy."""
         return self.rest(self.first(planes).relu_()).permute(0, 2, 3, 1).flatten(1)
 
     def _suits_kernels(self, observations: Tensor) -> bool:
+        """Return whether the numba kernels can handle this batch and these layers."""
         if not self.sparse or torch.compiler.is_compiling() or not observations.is_cpu:
             return False
         return (
@@ -136,7 +142,10 @@ class Convolutions(nn.Module):
 
 
 class LinearAfterRelu(nn.Linear):
-    """On a CPU in fp32 it skips the inputs that are 0 in the whole batch. In bf16 each new shape would be compiled."""
+    """A linear layer that, on a CPU in fp32, skips the inputs that are 0 in the whole batch.
+
+    It does not skip them in bf16, where each new matrix shape would have to be compiled.
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         if not self._suits_kernels(input):
@@ -156,14 +165,20 @@ class LinearAfterRelu(nn.Linear):
 
 
 def choose_kernels_by_timing(network: nn.Module) -> None:
-    """Sparse and dense convolutions round differently, so a seed then no longer repeats exactly."""
+    """Make the network's CNNs choose between sparse and dense convolutions by timing both.
+
+    The two round differently, so a run with a given seed is then no longer exactly reproducible.
+    """
     for cnn in network.modules():
         if isinstance(cnn, Convolutions):
             cnn.fastest = Fastest()
 
 
 def compile_kernels(network: nn.Module) -> None:
-    """Spend now what a first batch would: on a new install, long enough for a worker to be taken for dead."""
+    """Compile the network's sparse kernels now, instead of during its first batch.
+
+    On a new install, compiling takes long enough for a worker to be presumed dead.
+    """
     for cnn in network.modules():
         if isinstance(cnn, Convolutions) and cnn.sparse and cnn.first.weight.is_cpu:
             stacks = cnn.background[0, 0].byte().repeat(SPARSE_FROM_SAMPLES, cnn.pixels.channels, 1, 1)
@@ -171,7 +186,10 @@ def compile_kernels(network: nn.Module) -> None:
 
 
 def he_initialised(network: nn.Module) -> nn.Module:
-    """Weights as in He et al. (2015). With torch's own, each layer passes on only 0.4 of its input's spread."""
+    """Initialise the network's weights as in He et al. (2015), and return it.
+
+    With torch's default, each layer's output has only 0.4 times the standard deviation of its input.
+    """
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d | nn.Linear):
             nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
@@ -179,12 +197,12 @@ def he_initialised(network: nn.Module) -> nn.Module:
 
 
 def make_torso(settings: NetworkSettings, spaces: Spaces, reference: np.ndarray | None) -> tuple[nn.Module, int]:
-    """The torso and its number of features."""
+    """Build the torso that the settings name, and return it with its number of output features."""
     if settings.torso not in TORSOS:
         return _users_torso(settings.torso, spaces)
     if settings.torso == "mlp":
         return _mlp(settings, spaces)
-    # The only shape that the sparse kernels are safe for. They know of no scale but the fixed one.
+    # The sparse kernels are safe only for this shape, and support only a fixed scale, not normalised observations.
     sparse = (spaces.stack, spaces.frame_shape) == (4, (84, 84))
     sparse = sparse and bool(settings.sparse) and not settings.normalise_observations
     if settings.torso == "nature-cnn":

@@ -1,4 +1,4 @@
-"""Tensors as bytes that any device can load."""
+"""Serialising tensors to bytes that can be loaded on any device."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 def serialise(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
-    """Each tensor is copied, since safetensors refuses shared ones."""
+    """Return the tensors as safetensors bytes. Each is copied first, since safetensors refuses shared memory."""
     copies = {
         name: t.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for name, t in tensors.items()
     }

@@ -1,1 +1,1 @@
-"""A CNN on a CPU, computed only where the image differs from a still one, and for units that are not silent."""
+"""Sparse CPU kernels for CNNs. They skip pixels that equal a static background, and units that ReLU has set to zero."""

@@ -1,7 +1,7 @@
-"""Convolutions and their ReLUs as the still image's output plus each sample's difference from it.
+"""Convolutions with ReLUs, computed as the output for a still background image plus each sample's difference from it.
 
-In many games most of the screen stands still, and ReLU silences much of the rest. An entry that equals the still
-image's does so for any nearby weights too, so leaving it out changes neither the result nor the gradient.
+In many games most of the screen does not change, and ReLU sets much of the rest to zero. An activation that equals the
+still image's also does so for any nearby weights, so leaving it out changes neither the result nor the gradient.
 """
 
 from collections.abc import Sequence
@@ -18,15 +18,16 @@ from brickyard.networks.sparse import kernels
 from brickyard.networks.sparse.kernels import Changes
 from brickyard.networks.sparse.threads import shares, together
 
-SAMPLES_PER_THREAD = 16  # fewer do not repay waking it
+SAMPLES_PER_THREAD = 16  # fewer samples are not worth waking a thread for
 
 
 def sparse_convolutions(
     layers: Sequence[nn.Conv2d], stacks: np.ndarray, still: np.ndarray, scale: float, centred: bool
 ) -> Tensor:
-    """The layers, with a ReLU after each, on `(stacks - centred * still) * scale`, as [B, height x width x features].
+    """Apply the layers, each followed by a ReLU, to `(stacks - centred * still) * scale`.
 
-    `stacks` are bytes [B, frames, H, W] and `still` is bytes [H, W]. The first layer is 8 x 8 with stride 4.
+    `stacks` is uint8 [B, frames, H, W] and `still` is uint8 [H, W]. The result is [B, height x width x features]. The
+    first layer must be 8 x 8 with stride 4.
     """
     stills = _blank_outputs(layers, *still.shape) if centred else _outputs(layers, torch.from_numpy(still) * scale)
     strides = [layer.stride[0] for layer in layers]
@@ -35,9 +36,9 @@ def sparse_convolutions(
 
 
 def _outputs(layers: Sequence[nn.Conv2d], frame: Tensor) -> list[Tensor]:
-    """Each layer's [height, width, features] before ReLU, for a stack of one frame."""
+    """Return each layer's output [height, width, features] before ReLU, for a stack that repeats one frame."""
     first, (size, _), (stride, _) = layers[0], layers[0].kernel_size, layers[0].stride
-    # As matrix products: on one image a convolution's call costs several times its arithmetic.
+    # Matrix products are used because, for one image, calling a convolution costs several times its arithmetic.
     patches = frame.unfold(0, size, stride).unfold(1, size, stride).flatten(2)
     outputs = [functional.linear(patches, first.weight.sum(1).flatten(1), first.bias)]
     for layer in layers[1:]:
@@ -50,12 +51,12 @@ def _outputs(layers: Sequence[nn.Conv2d], frame: Tensor) -> list[Tensor]:
 @cache
 @torch.inference_mode(False)
 def _windows(height: int, width: int, size: int, stride: int) -> Tensor:
-    """[rows, columns, size, size]: the pixels that each output sees."""
+    """Return the flat indices of the input pixels that each output sees, as [rows, columns, size, size]."""
     return torch.arange(height * width).view(height, width).unfold(0, size, stride).unfold(1, size, stride).contiguous()
 
 
 def _blank_outputs(layers: Sequence[nn.Conv2d], height: int, width: int) -> list[Tensor]:
-    """The same for a frame of zeros, which gives one vector all over."""
+    """Return the same as `_outputs` for a frame of zeros, where a layer outputs one vector at every position."""
     outputs: list[Tensor] = []
     for layer in layers:
         assert layer.bias is not None
@@ -67,7 +68,11 @@ def _blank_outputs(layers: Sequence[nn.Conv2d], height: int, width: int) -> list
 
 
 def _by_block(weight: np.ndarray, stride: int) -> np.ndarray:
-    """A view of [features, channels, size, size] in the kernels' order. A block's last output uses the first taps."""
+    """Return a view of weights [features, channels, size, size] in the order that the kernels use.
+
+    The view is [taps, stride, stride, channels, taps, features]. The taps are reversed, because the last output that a
+    block feeds sees it through the first taps.
+    """
     features, channels, size, _ = weight.shape
     taps = size // stride
     blocked = weight.reshape(features, channels, taps, stride, taps, stride)
@@ -75,24 +80,26 @@ def _by_block(weight: np.ndarray, stride: int) -> np.ndarray:
 
 
 def _strips(weight: np.ndarray, stride: int) -> np.ndarray:
-    """As the kernels' tables: [taps, parts, places, lanes]."""
+    """Copy the weights into the tables that the kernels read, [taps, parts, places, lanes]."""
     blocked = _by_block(weight, stride)
     taps, strip = len(blocked), len(blocked) * len(weight)
     lanes = next(lanes for lanes in kernels.LANES if strip % lanes == 0)
     tables = blocked.reshape(taps, -1, strip // lanes, lanes).swapaxes(1, 2)
-    strips = torch.empty(tables.shape).numpy()  # torch aligns it with the cache's lines
+    strips = torch.empty(tables.shape).numpy()  # allocated by torch, which aligns it to cache lines
     strips[:] = tables
     return strips
 
 
 def _room(count: int, rows: int, columns: int, depth: int) -> Changes:
-    """Enough for every entry to change."""
+    """Allocate `Changes` for `count` samples, large enough for every entry to differ from the still image."""
     shape = count, rows * columns * depth
     starts = np.empty((count, rows * columns + 1), np.uint32)
     return Changes(starts, np.empty(shape, np.uint8), np.empty(shape, np.float32))
 
 
 class _Convolve(torch.autograd.Function):
+    """The autograd function that runs the sparse kernels forward and backward through all the layers."""
+
     @staticmethod
     def forward(
         context: Any, stacks: np.ndarray, still: np.ndarray, scale: float, strides: list[int], *tensors: Tensor
@@ -100,7 +107,8 @@ class _Convolve(torch.autograd.Function):
         """`tensors` are each layer's weights, and then each layer's output for the still image, before ReLU."""
         arrays = [tensor.numpy(force=True) for tensor in tensors]
         weights, stills = arrays[: len(strides)], [np.ascontiguousarray(array) for array in arrays[len(strides) :]]
-        # A frame's change from the one before is in all later frames too.
+        # The kernels get each frame's change from the previous one. That change is part of all later frames too, so its
+        # weight is the sum of their weights.
         first = (weights[0] * scale)[:, ::-1].cumsum(1)[:, ::-1]
         layers = list(zip(map(_strips, [first, *weights[1:]], strides), stills, [*strides[1:], 1], strict=True))
         outputs = np.empty((len(stacks), stills[-1].size // len(weights[-1]), len(weights[-1])), np.float32)
@@ -133,7 +141,7 @@ class _Convolve(torch.autograd.Function):
             kernels.pick_changes(changes[-1], dense[share], d_found)
             d_strips, d_stills = ([torch.zeros(layer[part].shape).numpy() for layer in layers] for part in (0, 1))
             for index, given in reversed(list(enumerate(changes[:-1]))):
-                d_given = np.empty_like(given.values if index else given.values[:, :0])  # pixels need none
+                d_given = np.empty_like(given.values if index else given.values[:, :0])  # pixels need no gradient
                 sums = d_strips[index], d_stills[index]
                 kernels.backward(given, *layers[index], changes[index + 1], d_found, d_given, *sums)
                 d_found = d_given

@@ -1,11 +1,14 @@
-"""Convolutions of what has changed, compiled by numba.
+"""Numba kernels that convolve only the entries in which a sample differs from a still background image.
 
-A layer's input is cut into square blocks as wide as its stride. A block feeds `taps` x `taps` outputs, and each row of
-those is one *strip* in memory. Outputs have a margin of `taps - 1` all round, so that no strip is cut short.
-A strip is done in parts. The weights of one part of one row are a *table*, which fits the fastest cache, so the loops
-finish a sample with one table before they take the next.
+A layer's input is cut into square *blocks* as wide as its stride. A block feeds `taps` x `taps` outputs, where `taps`
+is the kernel size divided by the stride. Each row of those outputs is contiguous in memory, and is called a *strip*.
+The output has a margin of `taps - 1` on every side, so that no strip is cut short.
 
-Nothing here checks an index. numba's cache follows this file alone: after editing `simd.py`, delete `__pycache__`.
+A strip is processed in *parts* of `lanes` floats. The weights for one part of one row form a *table*, which fits in the
+L1 cache, so the loops finish a sample with one table before they move to the next.
+
+No index is bounds-checked. numba's cache notices changes only to this file: after editing `simd.py`, delete
+`__pycache__`.
 """
 
 from typing import Any, NamedTuple
@@ -16,24 +19,25 @@ from brickyard.core.jit import compiled, inlined
 from brickyard.networks.sparse.simd import add_scaled, dot, load, store
 
 ZERO = np.float32(0)
-unsigned: Any = np.uint64  # an index of this type spares numba its test for a negative one
+unsigned: Any = np.uint64  # with an unsigned index, numba skips its check for negative indices
 ROW, COLUMN, FIRST, END = range(4)
 LANES = 48, 64, 32  # a strip's parts are as long as the first of these that divides it
 
 
 class Changes(NamedTuple):
-    """The entries in which each sample differs from the still image, at one layer, block by block."""
+    """A sparse list of the entries in which each sample differs from the still image at one layer, block by block."""
 
     starts: np.ndarray  # [B, blocks + 1] the first entry of each block
-    places: np.ndarray  # [B, room] within the block
+    places: np.ndarray  # [B, room] each entry's position within its block
     values: np.ndarray  # [B, room] the differences
 
 
 @compiled
 def changed_pixels(stacks: np.ndarray, still: np.ndarray, found: Changes) -> None:
-    """How each frame of the bytes [B, frames, H, W] differs from the one before, and the first from `still` [H, W].
+    """Write to `found` the pixels in which each frame differs from the previous frame, in blocks of 4 x 4.
 
-    Taken so, what has gone from the scenery counts once, and not once in each frame. Blocks are 4 x 4.
+    `stacks` is uint8 [B, frames, H, W], and its first frame is compared with `still` [H, W]. This way, scenery that has
+    disappeared is counted once, and not once in each frame.
     """
     count, frames, height, width = stacks.shape
     columns, plane = width // 4, height * width
@@ -77,9 +81,10 @@ def changed_pixels(stacks: np.ndarray, still: np.ndarray, found: Changes) -> Non
 
 @compiled
 def forward(given: Changes, weights: np.ndarray, still: np.ndarray, stride: int, found: Changes) -> None:
-    """Find `relu(still + convolution of the changes) - relu(still)`, in blocks of the next layer's `stride`.
+    """Apply one layer to the `given` changes of its input, and write the changes of its output to `found`.
 
-    `weights` are [taps, parts, places, lanes]. `still` is the still image's output before ReLU, [H, W, features].
+    Those are `relu(still + convolution of the changes) - relu(still)`, in blocks of the next layer's `stride`.
+    `weights` is [taps, parts, places, lanes]. `still` is the still image's output before ReLU, [H, W, features].
     """
     taps, _, _, lanes = weights.shape
     height, width, features = still.shape
@@ -141,7 +146,10 @@ def backward(
     d_weights: np.ndarray,
     d_still: np.ndarray,
 ) -> None:
-    """From the gradient of what `forward` found, set `d_given` unless it is empty, and add to the other two."""
+    """Backpropagate through `forward`, given the gradient `d_found` of the values that it found.
+
+    This overwrites `d_given`, unless that is empty, and adds to `d_weights` and `d_still`.
+    """
     taps, _, _, lanes = weights.shape
     height, width, features = still.shape
     margin = taps - 1
@@ -189,7 +197,7 @@ def add_changes(changes: Changes, dense: np.ndarray) -> None:
 
 @compiled
 def pick_changes(changes: Changes, dense: np.ndarray, picked: np.ndarray) -> None:
-    """For each entry, what is at its place in `dense` [B, blocks, places]."""
+    """For each entry, copy the value at its place in `dense` [B, blocks, places] to `picked` [B, room]."""
     for sample in range(len(dense)):
         for block in range(dense.shape[1]):
             for entry in range(changes.starts[sample, block], changes.starts[sample, block + 1]):
@@ -198,7 +206,7 @@ def pick_changes(changes: Changes, dense: np.ndarray, picked: np.ndarray) -> Non
 
 @inlined
 def _blocks_with_entries(starts: np.ndarray, columns: int, room: np.ndarray) -> np.ndarray:
-    """For each, its row, its column, its first entry and the end of its entries."""
+    """Return the non-empty blocks as [count, 4]: each one's row, column, first entry and end of entries."""
     count = 0
     for row in range((len(starts) - 1) // columns):
         for column in range(columns):
@@ -214,6 +222,7 @@ def _blocks_with_entries(starts: np.ndarray, columns: int, room: np.ndarray) -> 
 def _add_strips(
     sums: np.ndarray, weights: np.ndarray, blocks: np.ndarray, places: np.ndarray, values: np.ndarray, lanes: int
 ) -> None:
+    """Add the convolution of one sample's changes to `sums`."""
     taps, parts, depth, _ = weights.shape
     rows, columns, features = sums.shape
     for table in range(taps * parts):
@@ -240,6 +249,7 @@ def _undo_strips(
     d_values: np.ndarray,
     lanes: int,
 ) -> None:
+    """Backpropagate through `_add_strips`, adding to `d_weights` and, unless it is empty, to `d_values`."""
     taps, parts, depth, _ = weights.shape
     rows, columns, features = d_sums.shape
     for table in range(taps * parts):

@@ -1,6 +1,7 @@
-"""A linear layer between two ReLUs, without the units that they have silenced in the whole batch: often most.
+"""A linear layer between two ReLUs that skips the units which are zero in the whole batch. Often most of them are.
 
-The forward pass reads each weight where it lies. For a small batch, gathering them for a BLAS costs what it saves.
+The forward pass reads the weights in place. For a small batch, gathering them for a BLAS call would cost as much as it
+saves.
 """
 
 from functools import partial
@@ -15,15 +16,19 @@ from brickyard.core.jit import compiled, inlined
 from brickyard.networks.sparse.simd import add_scaled, load, store
 from brickyard.networks.sparse.threads import shares, together
 
-ROWS, NARROW, WIDE = 6, 16, 32  # the tile of a product that is summed at once: twelve registers of AVX2, or of AVX-512
+# A product is summed in tiles of ROWS x NARROW floats (twelve AVX2 registers) or ROWS x WIDE (twelve of AVX-512).
+ROWS, NARROW, WIDE = 6, 16, 32
 HAS_AVX512 = bool(torch.cpu.get_capabilities().get("avx512_f"))
-CACHED_FLOATS = 2**16  # so much of the right matrix stays in the second cache
-PRODUCTS_PER_THREAD = 2**22  # fewer do not repay waking it
-unsigned: Any = np.uint64  # an index of this type spares numba its test for a negative one
+CACHED_FLOATS = 2**16  # this many floats of the right-hand matrix stay in the L2 cache
+PRODUCTS_PER_THREAD = 2**22  # fewer multiplications are not worth waking a thread for
+unsigned: Any = np.uint64  # with an unsigned index, numba skips its check for negative indices
 
 
 class Matrix(NamedTuple):
-    """An array or its transpose, as one type for numba."""
+    """A 2-D array as flat data and strides, so that an array and its transpose have the same type in numba.
+
+    `down` and `across` are the strides between rows and between columns, in elements.
+    """
 
     flat: np.ndarray
     down: int
@@ -32,7 +37,10 @@ class Matrix(NamedTuple):
 
 
 class SparseLinear(torch.autograd.Function):
-    """Of inputs [B, I]."""
+    """Computes `inputs @ weight.T + bias` for inputs [B, I], skipping the inputs that are zero in the whole batch.
+
+    The backward pass skips the outputs whose gradient is zero in the whole batch.
+    """
 
     @staticmethod
     def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -60,9 +68,9 @@ def _arrays(*tensors: Tensor) -> list[np.ndarray]:
 
 
 def _product(left: np.ndarray, right: np.ndarray, found: np.ndarray, rows: np.ndarray, terms: np.ndarray) -> None:
-    """`found[rows] = left[rows][:, terms] @ right[terms]`."""
+    """Compute `found[rows] = left[rows][:, terms] @ right[terms]`."""
     lanes = WIDE if HAS_AVX512 and right.shape[1] > NARROW else NARROW
-    packed = torch.empty(-(-right.shape[1] // lanes), len(terms), lanes).numpy()  # aligned with the cache's lines
+    packed = torch.empty(-(-right.shape[1] // lanes), len(terms), lanes).numpy()  # torch aligns it to cache lines
     _pack(_matrix(right), terms, packed)
     work = partial(_multiply, _matrix(left), terms, packed, _matrix(found))
     least = max(ROWS, PRODUCTS_PER_THREAD // (packed.size + 1))
@@ -76,7 +84,10 @@ def _matrix(array: np.ndarray) -> Matrix:
 
 @compiled
 def _pack(right: Matrix, terms: np.ndarray, packed: np.ndarray) -> None:
-    """Those rows, as [groups of columns, terms, lanes]. The last column fills its group up."""
+    """Copy the rows `terms` of `right` into `packed` [groups of columns, terms, lanes].
+
+    The last group is padded by repeating the last column.
+    """
     flat, down, across, columns = right
     lanes = packed.shape[2]
     for group in range(len(packed)):
@@ -103,14 +114,14 @@ def _multiply(left: Matrix, terms: np.ndarray, packed: np.ndarray, found: Matrix
 def _multiply_tiles(
     left: Matrix, terms: np.ndarray, packed: np.ndarray, found: Matrix, rows: np.ndarray, lanes: int
 ) -> None:
-    """Nothing here checks an index."""
+    """Compute the given `rows` of the product, in tiles of `ROWS` x `lanes`. No index is bounds-checked."""
     flat, offsets = left.flat, (terms * left.across).view(np.uint64)
     cached = CACHED_FLOATS // (len(terms) * lanes + 1) + 1
     zeros, sums, starts = np.zeros(lanes, np.float32), np.empty((ROWS, lanes), np.float32), np.empty(ROWS, np.uint64)
     results, down, across, columns = found
     for first_group in range(0, len(packed), cached):
         for first in range(0, len(rows), ROWS):
-            for row in range(ROWS):  # the last row fills its tile up
+            for row in range(ROWS):  # the last tile is padded by repeating the last row
                 starts[row] = rows[min(first + row, len(rows) - 1)] * left.down
             for group in range(first_group, min(first_group + cached, len(packed))):
                 a = b = c = d = e = f = load(zeros, 0, lanes)

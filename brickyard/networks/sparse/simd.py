@@ -1,4 +1,7 @@
-"""Runs of floats that numba keeps in vector registers. Left to itself, it would sum them in memory."""
+"""SIMD intrinsics that make numba keep short vectors of floats in registers.
+
+Without them, numba would accumulate its sums in memory.
+"""
 
 from collections.abc import Callable
 from functools import partial, reduce
@@ -10,12 +13,15 @@ from numba.core import cgutils
 from numba.extending import models, register_model
 
 FLOAT, INTEGER = ir.FloatType(), ir.IntType(32)
-PIECE = ir.VectorType(FLOAT, 16)  # a run is whole pieces. LLVM fits them to whatever registers the CPU has
+# A vector is a whole number of these pieces, which LLVM maps to whatever registers the CPU has.
+PIECE = ir.VectorType(FLOAT, 16)
 ANY_ORDER = ("contract", "reassoc", "nsz")
 intrinsic: Any = extending.intrinsic  # callers leave out the first argument
 
 
 class Lanes(types.Type):
+    """The numba type of a vector of `count` float32 values, where `count` is a multiple of 16."""
+
     def __init__(self, count: int) -> None:
         self.pieces = count // PIECE.count
         super().__init__(f"Lanes({count})")
@@ -29,7 +35,7 @@ class LanesModel(models.PrimitiveModel):
 
 @intrinsic(prefer_literal=True)
 def load(_: Any, array: Any, start: Any, count: Any) -> Any:
-    """`array[start : start + count]` of contiguous floats, unchecked. `count` must be a constant."""
+    """Load `array[start : start + count]` from contiguous floats, with no bounds check. `count` must be a constant."""
     if not isinstance(count, types.IntegerLiteral):
         return None
     lanes = Lanes(count.literal_value)
@@ -43,6 +49,8 @@ def load(_: Any, array: Any, start: Any, count: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
+    """Write the vector `lanes` into contiguous floats from index `start`, with no bounds check."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = _addresses(context, builder, array, *arguments[:2])
         for at, piece in enumerate(cgutils.unpack_tuple(builder, arguments[2])):
@@ -53,7 +61,7 @@ def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
 
 @intrinsic
 def add_scaled(_: Any, total: Any, scale: Any, lanes: Any) -> Any:
-    """`total + scale * lanes`."""
+    """Return `total + scale * lanes`, for two vectors and a scalar `scale`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         totals, pieces = (cgutils.unpack_tuple(builder, run) for run in arguments[::2])

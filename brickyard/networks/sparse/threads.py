@@ -1,6 +1,6 @@
-"""Sharing jobs among torch's own threads, or else with a helper that has only part of a CPU.
+"""Running jobs in parallel on torch's own threads, or together with a helper thread that has only part of a CPU.
 
-After each operation of torch's its threads spin for a while, so threads of ours would find the cores taken.
+Torch's threads busy-wait for a while after each operation, so a separate thread pool would find the cores taken.
 """
 
 import ctypes
@@ -12,7 +12,9 @@ from typing import TypeVar
 
 import torch
 
-HELPED_JOBS = 4  # so that a helper that is late or slow does fewer. Each is so many times the least for a thread, too
+# With a helper, work is split into up to this many jobs, so that a late or slow helper takes fewer of them. The minimum
+# size of a job is multiplied by this number too.
+HELPED_JOBS = 4
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
@@ -24,7 +26,7 @@ helper = ContextVar[Executor | None]("helper", default=None)
 
 @contextmanager
 def helped_by(executor: Executor | None) -> Iterator[None]:
-    """For this thread alone."""
+    """Within this block, let the calling thread share its jobs with `executor`. Other threads are not affected."""
     token = helper.set(executor)
     try:
         yield
@@ -33,7 +35,7 @@ def helped_by(executor: Executor | None) -> Iterator[None]:
 
 
 def together(work: Callable[[Job], Result], jobs: list[Job]) -> list[Result]:
-    """`map`, for work that lets go of the GIL."""
+    """Run `work` on the jobs in parallel, and return the results in order. `work` should release the GIL."""
     if len(jobs) == 1:
         return [work(jobs[0])]
     if on_torchs_threads is None and not helper.get():
@@ -49,7 +51,7 @@ def together(work: Callable[[Job], Result], jobs: list[Job]) -> list[Result]:
                 result.set_exception(error)
 
     if executor := helper.get():
-        executor.submit(take_jobs, None)  # if it comes late, it finds none
+        executor.submit(take_jobs, None)  # if the helper starts late, it finds no jobs left
         take_jobs(None)
     else:
         assert on_torchs_threads
@@ -58,7 +60,10 @@ def together(work: Callable[[Job], Result], jobs: list[Job]) -> list[Result]:
 
 
 def shares(count: int, least: int) -> list[slice]:
-    """So many things split into jobs. Fewer than `least` of them do not repay waking a thread."""
+    """Split `count` items into one slice for each parallel job.
+
+    `least` is the smallest number of items for which it is worth waking a thread.
+    """
     most, least = (HELPED_JOBS, HELPED_JOBS * least) if helper.get() else (torch.get_num_threads(), least)
     jobs = max(1, min(most, count // least))
     return [slice(count * job // jobs, count * (job + 1) // jobs) for job in range(jobs)]
