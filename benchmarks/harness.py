@@ -11,10 +11,11 @@ from typing import Any, Self, TypeVar
 
 import psutil
 
-from brickyard.runs.folder import RunFolder, Status
+from brickyard import TrainedRun
 from brickyard.runs.logs import read_lines
 
 LAUNCH = [sys.executable, str(Path(__file__).resolve().parents[1] / "launch.py")]
+Status = dict[str, Any]  # what `status --json` prints
 T = TypeVar("T")
 
 
@@ -63,10 +64,10 @@ class Driver:
         return self._log.read_text()
 
     def status(self) -> Status:
-        return RunFolder(self.folder).status()
+        return TrainedRun(self.folder).status
 
     def metrics(self) -> list[dict[str, Any]]:
-        return read_lines(self.folder / "metrics.jsonl")
+        return TrainedRun(self.folder).metrics
 
     def events(self, kind: str) -> list[dict[str, Any]]:
         return [event for event in read_lines(self.folder / "events.jsonl") if event["kind"] == kind]

@@ -3,8 +3,10 @@
 import json
 import logging
 import os
+import socket
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from contextlib import suppress
@@ -16,10 +18,10 @@ import ray
 import typer
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID, FakeMultiNodeProvider
 
-from benchmarks.harness import Driver, assignments, brickyard, role
-from brickyard.runs.folder import Status
+from benchmarks.harness import Driver, Status, assignments, brickyard, role
 
-ADDRESS = "127.0.0.1:6379"  # the fake provider knows no other
+HOST, PORT = "127.0.0.1", 6379  # the fake provider knows no other
+ADDRESS = f"{HOST}:{PORT}"
 STORE = {"object_store_memory": 100_000_000}
 CONFIG = {
     "cluster_name": "fake",
@@ -60,6 +62,14 @@ RUN = {
 }
 
 
+def port_is_free() -> bool:
+    try:
+        socket.create_server((HOST, PORT)).close()
+    except OSError:
+        return False
+    return True
+
+
 def nodes() -> int:
     return sum(node["Alive"] for node in ray.nodes()) - 1
 
@@ -68,26 +78,33 @@ def has_followed(actors: int, nodes_before: int, status: Status) -> bool:
     return len(role(status, "actor")) == actors and (nodes() != nodes_before or nodes() == 1)
 
 
-def show(out: Path) -> None:
+def show(out: Path, counts: list[int], gpu: bool) -> None:
     options = "cartpole", "--address", ADDRESS, "--minutes", 20, *assignments(RUN)
     with Driver.train(out / "cpu", *options, "--actors", 1) as driver:
         driver.until(lambda status: "steps" in status)
-        for actors in (1, 5, 1):
+        for actors in counts:
             start, before = time.monotonic(), nodes()
             brickyard("scale", actors, out / "cpu")
             driver.until(partial(has_followed, actors, before), 300)
             driver.until_learning(actors)
             print(f"{actors} actor(s) on {nodes()} node(s) after {time.monotonic() - start:.0f} s", flush=True)
         driver.stop()
+    if not gpu:
+        return
     with Driver.train(out / "gpu", *options, "--actors", 1, "--device", "cuda") as driver:
         with suppress(RuntimeError):  # the learner ends the run if the GPU is only make-believe
             driver.until(lambda status: role(status, "learner"))
         print(f"--device cuda brought {ray.cluster_resources().get('GPU', 0):g} GPU:\n{driver.output}")
 
 
-def main() -> None:
+def main(counts: str = "1,5,1", gpu: bool = True) -> None:
     """Run it where nothing else has Ray's default port."""
+    if not port_is_free():
+        raise SystemExit(f"Ray's fake autoscaler needs port {PORT}, which is in use")
     with tempfile.TemporaryDirectory() as out:
+        # Without this file in its HOME, Ray's head asks the clouds' metadata addresses where it is.
+        Path(out, "ray_bootstrap_config.yaml").write_text("{}\n")
+        os.environ.update(HOME=out, PYTHONUSERBASE=sysconfig.get_config_var("userbase"), RAY_USAGE_STATS_ENABLED="0")
         (config := Path(out, "cluster.json")).write_text(json.dumps(CONFIG))
         command = Path(sys.executable).with_name("ray")
         subprocess.run([command, "get-auth-token", "--generate"], check=True, stdout=subprocess.DEVNULL)
@@ -95,7 +112,7 @@ def main() -> None:
         head = psutil.Popen([command, "start", *options], env=os.environ | FAKE, stdout=subprocess.DEVNULL)
         try:
             ray.init(ADDRESS, logging_level=logging.ERROR, log_to_driver=False)
-            show(Path(out))
+            show(Path(out), [int(count) for count in counts.split(",")], gpu)
         finally:
             ray.shutdown()
             for process in [head, *head.children(recursive=True)]:

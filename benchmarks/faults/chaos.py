@@ -20,7 +20,13 @@ import typer
 from benchmarks.harness import Driver, assignments, brickyard
 
 ACTORS = 3
-SETTINGS = {"steps": 10**9, "actors.count": ACTORS, "checkpoint.every_seconds": 2, "evaluation.every_steps": 0}
+SETTINGS = {
+    "steps": 10**9,
+    "actors.count": ACTORS,
+    "checkpoint.every_seconds": 2,
+    "evaluation.every_steps": 0,
+    "cluster.dashboard": False,
+}
 TASKS: dict[str, dict[str, Any]] = {
     "cartpole": {"replay.shards": 2},
     "ppo": {},
@@ -38,7 +44,13 @@ def suffer(driver: Driver, harm: Callable[[], object], workers: int) -> float:
 
 
 def main(
-    out: Path, preset: str = "cartpole", kill_node: str = "", cut_link: str = "", kills: int = 50, seed: int = 0
+    out: Path,
+    preset: str = "cartpole",
+    kill_node: str = "",
+    cut_link: str = "",
+    kills: int = 50,
+    seed: int = 0,
+    most_wait_seconds: float = 4,
 ) -> None:
     """KILL_NODE and CUT_LINK are shell commands, in which {node} stands for the address of a node with workers."""
     chance = random.Random(seed)
@@ -56,7 +68,7 @@ def main(
                 hit = [worker["role"] for worker in status["workers"] if worker["node"] == nodes[0]]
                 seconds = suffer(driver, partial(subprocess.run, command, shell=True, check=True), workers)
                 print(f"`{command}` hit {hit}: all back in {seconds:.0f} s", flush=True)
-            time.sleep(chance.uniform(0, 4))
+            time.sleep(chance.uniform(0, most_wait_seconds))
             victim = chance.choice(driver.until(lambda status: len(status["workers"]) == workers)["workers"])
             recoveries.append(suffer(driver, psutil.Process(victim["pid"]).kill, workers))
             victims[victim["role"]] += 1

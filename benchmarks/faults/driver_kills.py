@@ -2,8 +2,10 @@
 
 import random
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import typer
 
 from benchmarks.harness import Driver, assignments, survivors
@@ -11,7 +13,14 @@ from benchmarks.harness import Driver, assignments, survivors
 SETTINGS = {"checkpoint.every_seconds": 1, "metrics.every_seconds": 0.5, "cluster.dashboard": False}
 
 
-def main(out: Path, kills: int = 20, seed: int = 0) -> None:
+def is_agent(process: psutil.Process) -> bool:
+    """Tell whether the process is one of Ray's two agents, which outlive a killed driver by about a minute."""
+    with suppress(psutil.NoSuchProcess):
+        return process.name().endswith("Agent")
+    return False
+
+
+def main(out: Path, kills: int = 20, seed: int = 0, most_wait_seconds: float = 3, agents: bool = True) -> None:
     chance = random.Random(seed)
     partial = out / "checkpoints" / "partial"
     driver = Driver.train(out, "cartpole", "--steps", 10**9, "--actors", 1, *assignments(SETTINGS))
@@ -19,8 +28,9 @@ def main(out: Path, kills: int = 20, seed: int = 0) -> None:
     for kill in range(kills):
         with driver:
             driver.until_learning(actors=1)
+            driver.until(lambda _: driver.events("checkpoint"))  # or a resume would start from the first step
             family += driver.descendants()
-            time.sleep(chance.uniform(0, 3))
+            time.sleep(chance.uniform(0, most_wait_seconds))
             deadline = time.monotonic() + 10
             while kill % 2 and not partial.exists() and time.monotonic() < deadline:
                 time.sleep(0.001)
@@ -30,7 +40,10 @@ def main(out: Path, kills: int = 20, seed: int = 0) -> None:
     with driver:
         driver.until_learning(actors=1)
         status = driver.stop()
-    orphans = len(survivors(family, seconds=120))
+    orphans = len(survivors([process for process in family if agents or not is_agent(process)], seconds=120))
+    for process in survivors(family, seconds=0):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
     lines = driver.metrics()
     rising = all(sorted(column := [line[key] for line in lines]) == column for key in ("seconds", "steps", "updates"))
     print(f"{kills} resumes succeeded, {torn} after a torn checkpoint; {orphans} processes were left behind")

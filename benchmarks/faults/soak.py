@@ -13,15 +13,15 @@ from ray._private.internal_api import get_memory_info_reply, get_state_from_addr
 
 from benchmarks.harness import Driver
 
-SAMPLE_SECONDS = 10
-
 
 def object_store_bytes(address: str) -> int:
     """Ray has no public call for this figure, which `ray memory` prints."""
     return get_memory_info_reply(get_state_from_address(address)).store_stats.object_store_bytes_used
 
 
-def main(run: Path, minutes: float = 30, preset: str | None = None, settle_seconds: float = 120) -> None:
+def main(
+    run: Path, minutes: float = 30, preset: str | None = None, settle_seconds: float = 120, sample_seconds: float = 10
+) -> None:
     series: dict[str, list[int]] = defaultdict(list)
     with Driver.train(run, preset) if preset else Driver.resume(run, "--steps", 10**9) as driver:
         first = driver.until(lambda status: status.get("updates"), seconds=900)
@@ -40,15 +40,15 @@ def main(run: Path, minutes: float = 30, preset: str | None = None, settle_secon
             series["replay's own count"].append(status["replay_bytes"])
             series["object store"].append(object_store_bytes(address))
             (run / "soak.json").write_text(json.dumps(series))
-            time.sleep(SAMPLE_SECONDS)
+            time.sleep(sample_seconds)
         ray.shutdown()
         end = driver.stop()
-    print(
-        ", ".join(f"{key} {end[key]:,.6g}" for key in ("seconds", "steps", "updates", "score", "epsilon", "restarts"))
-    )
+    totals = "seconds", "steps", "updates", "score", "epsilon", "restarts"
+    print(", ".join(f"{key} {end[key]:,.6g}" for key in totals if end[key] is not None))
     print("Medians of the first and last fifth, and the peak:")
     for name, values in series.items():
-        early, late = median(values[: len(values) // 5]) / 1e6, median(values[-len(values) // 5 :]) / 1e6
+        fifth = max(1, len(values) // 5)
+        early, late = median(values[:fifth]) / 1e6, median(values[-fifth:]) / 1e6
         print(f"{name:<24}{early:8.1f}{late:8.1f} MB {late - early:+8.1f}{max(values) / 1e6:8.1f} MB")
 
 

@@ -103,12 +103,16 @@ def main(
     tasks: str = ",".join(TASKS),
     seeds: str = "1,2,3",
     peer: Annotated[bool, typer.Option(help="Train Stable-Baselines3 instead. Not with a memory.")] = False,
+    most_steps: Annotated[int | None, typer.Option(help="Replaces each task's limit.")] = None,
+    episodes: Annotated[int | None, typer.Option(help="Replaces each task's number of evaluation episodes.")] = None,
 ) -> None:
     torch.set_num_threads(1)
     reuse_freed_memory()
     for seed in map(int, filter(None, seeds.split(","))):
         for name in tasks.split(","):
-            result = [name, peer, seed, *(theirs if peer else ours)(TASKS[name], seed)]
+            task = TASKS[name]
+            task = task._replace(steps=most_steps or task.steps, episodes=episodes or task.episodes)
+            result = [name, peer, seed, *(theirs if peer else ours)(task, seed)]
             with log.open("a") as file:
                 print(json.dumps(result), file=file)
     rows = defaultdict(list)

@@ -18,10 +18,11 @@ def main(preset: str, out: Path, options: Annotated[list[str] | None, typer.Argu
             status = driver.finish(seconds=86_400)
         wall = time.monotonic() - start
         result = json.loads(brickyard("eval", driver.folder, "--json"))
-        waiting = median(line["learner_waiting"] for line in driver.metrics() if line["learner_waiting"] is not None)
+        shares = [line["learner_waiting"] for line in driver.metrics() if line["learner_waiting"] is not None]
+        waiting = f"; the learner waited {median(shares):.1%}" if shares else ""
         print(
             f"{preset}, seed {seed}: {status['steps']:,} steps, {status['seconds']:.0f} s of training, {wall:.0f} s "
-            f"in all; evaluation {result['mean']:.1f} (sd {result['std']:.1f}); the learner waited {waiting:.1%}",
+            f"in all; evaluation {result['mean']:.1f} (sd {result['std']:.1f}){waiting}",
             flush=True,
         )
 

@@ -54,10 +54,8 @@ def estimates(changes: dict[str, Any], seed: int, requests: int) -> list[float]:
     spec = replace(make_plan(read_config("dqn", SETTINGS | changes | {"seed": seed})).spec, replay_bytes=2**30)
     learner = Learner(spec, choose_hardware(spec.settings), 1, time.perf_counter)
     server, actor = ReplayServer(spec, 2, time.perf_counter), Actor(spec, 3, time.perf_counter)
-    random, ladder = (
-        spec.random(1),
-        epsilon_ladder(spec.settings, 0, 1, 0, 0),
-    )  # play is random, so it needs no weights
+    random = spec.random(1)
+    ladder = epsilon_ladder(spec.settings, 0, 1, 0, 0)  # every action is random, so the actor needs no weights
     means: list[float] = []
     while len(means) < requests:
         while isinstance(

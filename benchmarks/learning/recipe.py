@@ -24,7 +24,7 @@ from gymnasium.wrappers import TransformObservation, TransformReward
 import brickyard
 from brickyard.core.heap import reuse_freed_memory
 
-EPISODES, EVALUATION_SEED = 100, 10**6
+EVALUATION_SEED = 10**6
 Make = Callable[[], gymnasium.Env]
 Results = Iterator[tuple[int, float, float]]  # steps, seconds so far, score
 
@@ -44,7 +44,7 @@ TASKS: dict[str, tuple[Make, tuple[int, ...]]] = {
 }
 
 
-def ours(preset: str, make: Make, marks: tuple[int, ...], seed: int) -> Results:
+def ours(preset: str, make: Make, marks: tuple[int, ...], seed: int, episodes: int) -> Results:
     settings, seconds = {"evaluation.every_steps": 0, "evaluation.at_end": False}, 0.0
     with tempfile.TemporaryDirectory() as out:
         for steps in marks:
@@ -55,10 +55,10 @@ def ours(preset: str, make: Make, marks: tuple[int, ...], seed: int) -> Results:
                 else:
                     brickyard.train(preset, env=make, steps=steps, seed=seed, local=True, out=out, settings=settings)
             seconds += time.process_time() - start
-            yield steps, seconds, brickyard.evaluate(out, episodes=EPISODES, seed=EVALUATION_SEED)["mean"]
+            yield steps, seconds, brickyard.evaluate(out, episodes=episodes, seed=EVALUATION_SEED)["mean"]
 
 
-def theirs(make: Make, marks: tuple[int, ...], seed: int) -> Results:
+def theirs(make: Make, marks: tuple[int, ...], seed: int, episodes: int) -> Results:
     """Its exploration follows the length of the run, so each mark is a run of its own."""
     from stable_baselines3 import DQN
     from stable_baselines3.common.evaluation import evaluate_policy
@@ -70,7 +70,7 @@ def theirs(make: Make, marks: tuple[int, ...], seed: int) -> Results:
         model = DQN("MlpPolicy", make(), seed=seed, device="cpu").learn(steps)
         seconds, envs = time.process_time() - start, DummyVecEnv([lambda: Monitor(make())] * 20)
         envs.seed(EVALUATION_SEED)
-        scores: Any = evaluate_policy(model, envs, EPISODES, return_episode_rewards=True)[0]
+        scores: Any = evaluate_policy(model, envs, episodes, return_episode_rewards=True)[0]
         yield steps, seconds, fmean(scores)
 
 
@@ -79,14 +79,18 @@ def main(
     systems: Annotated[str, typer.Option(help="Presets, and sb3.")] = "discrete,sb3",
     tasks: str = ",".join(TASKS),
     seeds: str = "1,2,3",
+    marks: Annotated[str, typer.Option(help="The steps at which to evaluate, in place of each task's own.")] = "",
+    episodes: int = 100,
 ) -> None:
     torch.set_num_threads(1)
     reuse_freed_memory()  # as a run does, and so for the peer too
     for seed in map(int, filter(None, seeds.split(","))):
         for task in tasks.split(","):
+            make, own_marks = TASKS[task]
+            chosen_marks = tuple(map(int, marks.split(","))) if marks else own_marks
             for system in systems.split(","):
                 run = theirs if system == "sb3" else partial(ours, system)
-                for result in run(*TASKS[task], seed):
+                for result in run(make, chosen_marks, seed, episodes):
                     with log.open("a") as file:
                         print(json.dumps([task, system, seed, *result]), file=file)
     rows = defaultdict(list)

@@ -5,7 +5,7 @@ import time
 from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Annotated, Any
 
 import gymnasium
 import torch
@@ -19,13 +19,13 @@ from brickyard.runs.config import read_config
 from brickyard.training.planning import make_plan
 from brickyard.training.resources import usable_cpus
 
-SETTLE_SECONDS = 8  # past the first, untraced updates
+OURS, PEER = "Brickyard", "Stable-Baselines3"
 
 
-def ours(preset: str, changes: dict[str, Any], seconds: float) -> float:
+def ours(preset: str, changes: dict[str, Any], settle_seconds: float, seconds: float) -> float:
     with tempfile.TemporaryDirectory() as out, Driver.train(Path(out, "run"), preset, *assignments(changes)) as driver:
         begun = driver.until(lambda status: status.get("updates"))
-        first = driver.until(lambda status: status["seconds"] > begun["seconds"] + SETTLE_SECONDS)
+        first = driver.until(lambda status: status["seconds"] > begun["seconds"] + settle_seconds)
         last = driver.until(lambda status: status["seconds"] > first["seconds"] + seconds)
         driver.process.terminate()
         driver.finish()
@@ -48,21 +48,31 @@ def theirs(settings: Settings, threads: int, seconds: float) -> float:
 
 
 def main(
-    presets: str = "ppo,sac", env: str = "HalfCheetah-v5", seconds: float = 15, rounds: int = 2, batch_size: int = 0
+    presets: str = "ppo,sac",
+    env: str = "HalfCheetah-v5",
+    seconds: float = 15,
+    rounds: int = 2,
+    batch_size: Annotated[int, typer.Option(help="0 keeps the preset's.")] = 0,
+    systems: str = f"{OURS},{PEER}",
+    settle_seconds: Annotated[float, typer.Option(help="Brickyard's first, slower updates are not timed.")] = 8,
 ) -> None:
+    if unknown := set(systems.split(",")) - {OURS, PEER}:
+        raise typer.BadParameter(f"the systems are {OURS} and {PEER}, not {', '.join(unknown)}")
     reuse_freed_memory()  # as our workers do
     changes = {"env.id": env, "steps": 10**9, "evaluation.every_steps": 0}
     changes |= {"learner.batch_size": batch_size} if batch_size else {}
     for preset in presets.split(","):
         settings = make_plan(read_config(preset, changes)).spec.settings
-        systems = {"Brickyard": partial(ours, preset, changes)}
-        systems |= {f"Stable-Baselines3, {n} thread(s)": partial(theirs, settings, n) for n in (1, usable_cpus())}
-        rates: dict[str, list[float]] = {name: [] for name in systems}
-        for name in list(systems) * rounds:
-            rates[name].append(systems[name](seconds))
+        timers = {OURS: partial(ours, preset, changes, settle_seconds)} if OURS in systems else {}
+        if PEER in systems:
+            timers |= {f"{PEER}, {n} thread(s)": partial(theirs, settings, n) for n in (1, usable_cpus())}
+        rates: dict[str, list[float]] = {name: [] for name in timers}
+        for name in list(timers) * rounds:
+            rates[name].append(timers[name](seconds))
             print(f"{preset}, {name}: {rates[name][-1]:,.0f} steps/s", flush=True)
-        our_rate, *their_rates = map(median, rates.values())
-        print(f"{preset}: {our_rate / max(their_rates):.2f} times the peer at its fastest", flush=True)
+        if OURS in systems and PEER in systems:
+            our_rate, *their_rates = map(median, rates.values())
+            print(f"{preset}: {our_rate / max(their_rates):.2f} times the peer at its fastest", flush=True)
 
 
 if __name__ == "__main__":

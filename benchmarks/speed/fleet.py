@@ -20,7 +20,6 @@ from brickyard.runs.folder import Request, RunFolder, Status
 from brickyard.training import planning
 
 STARTUP_SECONDS = 600
-SETTLE_SECONDS = 5
 LIGHT_PROCESS_BYTES = 90_000_000
 # The learner only has to ask and to publish, so it gets few samples.
 SETTINGS = {
@@ -45,14 +44,14 @@ def usage(status: Status) -> dict[str, float]:
     return used
 
 
-def measure(folder: RunFolder, actors: int, seconds: float) -> str:
+def measure(folder: RunFolder, actors: int, settle_seconds: float, seconds: float) -> str:
     folder.send(Request(actors=actors))
     deadline = time.monotonic() + STARTUP_SECONDS
     while sum(actor["steps"] > 0 for actor in role(folder.status(), "actor")) != actors:
         if time.monotonic() > deadline:
             return f"{actors} actors: not all at work within {STARTUP_SECONDS} s"
         time.sleep(1)
-    time.sleep(SETTLE_SECONDS)
+    time.sleep(settle_seconds)
     before, used_before = (status := folder.status()), usage(status)
     time.sleep(seconds)
     after, used = (
@@ -72,6 +71,7 @@ def main(
     actors: Annotated[list[int] | None, typer.Option(help="Repeatable. Default: 25, 50, 100 and 200.")] = None,
     shards: int = 1,
     seconds: float = 15,
+    settle_seconds: float = 5,
 ) -> None:
     counts = actors or [25, 50, 100, 200]
     plan = planning.make_plan(read_config("apex", SETTINGS | {"actors.count": counts[0], "replay.shards": shards}))
@@ -81,7 +81,7 @@ def main(
         try:
             while not folder.status().get("updates"):
                 time.sleep(1)
-            lines.extend(measure(folder, count, seconds) for count in counts)
+            lines.extend(measure(folder, count, settle_seconds, seconds) for count in counts)
         finally:
             folder.send(Request(stop=True))
 

@@ -8,8 +8,7 @@ from typing import Any
 import psutil
 import typer
 
-from benchmarks.harness import Driver, assignments, brickyard, role
-from brickyard.runs.folder import Status
+from benchmarks.harness import Driver, Status, assignments, brickyard, role
 
 WAITING = {"env.id": "benchmarks.tasks:Waiting-v0", "actors.envs": 1, "steps": 10**9, "evaluation.every_steps": 0}
 WORK: dict[str, dict[str, Any]] = {
@@ -18,7 +17,7 @@ WORK: dict[str, dict[str, Any]] = {
 }
 
 
-def hold(driver: Driver, actors: int, seconds: float) -> tuple[float, str]:
+def hold(driver: Driver, actors: int, settle_seconds: float, seconds: float) -> tuple[float, str]:
     """The steps a second, and what else was seen."""
 
     def fresh() -> Status:
@@ -28,22 +27,23 @@ def hold(driver: Driver, actors: int, seconds: float) -> tuple[float, str]:
     brickyard("scale", actors, driver.folder)
     driver.until(lambda status: [worker["sent_steps"] > 0 for worker in role(status, "actor")] == [True] * actors)
     driver.until(lambda status: status["updates"])
-    time.sleep(3)
+    time.sleep(settle_seconds)
     first, _ = fresh(), psutil.cpu_percent()
     time.sleep(seconds)
+    driver.until(lambda status: status["steps"] > first["steps"])
     last, busy = fresh(), psutil.cpu_percent()
     took, steps, samples = (last[key] - first[key] for key in ("seconds", "steps", "samples"))
     return steps / took, f"{samples / steps:.2f} samples a step, CPUs {busy:.0f}% busy, bottleneck {last['bottleneck']}"
 
 
-def main(presets: str = "apex,ppo", counts: str = "32,16,4,1", seconds: float = 30) -> None:
+def main(presets: str = "apex,ppo", counts: str = "32,16,4,1", seconds: float = 30, settle_seconds: float = 3) -> None:
     """The counts fall, so that the warm-up is soon over."""
     actors = [int(count) for count in counts.split(",")]
     for preset in presets.split(","):
         changes = assignments(WORK[preset] | {"actors.count": actors[0]})
         with tempfile.TemporaryDirectory() as out, Driver.train(Path(out, "run"), preset, *changes) as driver:
             driver.until(lambda status: status.get("steps"))
-            rows = {count: hold(driver, count, seconds) for count in actors}
+            rows = {count: hold(driver, count, settle_seconds, seconds) for count in actors}
             driver.stop()
         each = rows[min(actors)][0] / min(actors)
         for count, (rate, seen) in rows.items():

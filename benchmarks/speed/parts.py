@@ -122,10 +122,10 @@ def learning(seconds: float) -> None:
         show(f"decode and update, {torso}, batch {batch_size}", speed, "samples/s", flops / dense_flops(settings))
 
 
-def main(seconds: float = 4) -> None:
+def main(seconds: float = 4, capacities: str = "300000,1000000,3000000") -> None:
     torch.set_num_threads(1)
     acting(seconds)
-    for capacity in (300_000, 1_000_000, 3_000_000):
+    for capacity in map(int, capacities.split(",")):
         replaying(capacity, seconds / 2)
     decoding(seconds / 2)
     learning(seconds)

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Annotated, Any
@@ -17,16 +18,35 @@ from typing import Annotated, Any
 import typer
 
 from benchmarks.harness import Driver, assignments
-from brickyard.cluster.connection import own_ray
 from brickyard.cluster.fork_server import WORKER_ENVIRONMENT
 from brickyard.training.resources import usable_cpus
 
 ENVS, SAMPLES_PER_STEP, WARMUP_STEPS, CAPACITY, EPSILON = 8, 8, 1000, 20_000, 0.1
-SETTLE_SECONDS = 4
 Point = tuple[float, int, int]  # seconds, steps, samples
 
 
-def brickyard(game: str, batch_size: int, seconds: float) -> list[Point]:
+@dataclass(frozen=True)
+class Window:
+    """The part of a run that is timed. It opens `settle_seconds` after the first update, and lasts `seconds`."""
+
+    settle_seconds: float
+    seconds: float
+
+    def is_over(self, points: list[Point]) -> bool:
+        inside = self._inside(points)
+        return len(inside) > 1 and inside[-1][0] - inside[0][0] >= self.seconds and inside[-1][1] > inside[0][1]
+
+    def rates(self, points: list[Point]) -> tuple[float, float]:
+        """Return the steps a second that were both played and learnt from, and the samples for each step."""
+        first, last = self._inside(points)[0], points[-1]
+        seconds, steps, samples = (after - before for before, after in zip(first, last, strict=True))
+        return min(steps, samples / SAMPLES_PER_STEP) / seconds, samples / steps
+
+    def _inside(self, points: list[Point]) -> list[Point]:
+        return [point for point in points if point[0] >= points[0][0] + self.settle_seconds]
+
+
+def brickyard(game: str, batch_size: int, window: Window) -> list[Point]:
     settings = {
         "env.id": game,
         "learner.batch_size": batch_size,
@@ -46,7 +66,7 @@ def brickyard(game: str, batch_size: int, seconds: float) -> list[Point]:
     points: list[Point] = []
     with tempfile.TemporaryDirectory() as out, Driver.train(Path(out, "run"), "dqn", *assignments(settings)) as driver:
         status = driver.until(lambda status: status.get("updates"))
-        while not _long_enough(points, seconds):
+        while not window.is_over(points):
             status = driver.until(lambda now, last=status: now["samples"] > last["samples"])  # type: ignore[misc]
             points.append((status["seconds"], status["steps"], status["samples"]))
         driver.process.terminate()
@@ -54,7 +74,7 @@ def brickyard(game: str, batch_size: int, seconds: float) -> list[Point]:
     return points
 
 
-def stable_baselines3(game: str, batch_size: int, seconds: float) -> list[Point]:
+def stable_baselines3(game: str, batch_size: int, window: Window) -> list[Point]:
     import ale_py
     import gymnasium
     import torch
@@ -84,19 +104,21 @@ def stable_baselines3(game: str, batch_size: int, seconds: float) -> list[Point]
     def goes_on(*_: Any) -> bool:
         if (samples := model._n_updates * batch_size) > (points[-1][2] if points else 0):
             points.append((time.monotonic(), model.num_timesteps, samples))
-        return not _long_enough(points, seconds)
+        return not window.is_over(points)
 
     model.learn(10**9, goes_on)
     return points
 
 
-def rllib(game: str, batch_size: int, seconds: float) -> list[Point]:
+def rllib(game: str, batch_size: int, window: Window) -> list[Point]:
     import gymnasium
     import torch
     from ray import tune
     from ray.rllib.algorithms.dqn import DQNConfig
     from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
     from ray.rllib.env.wrappers.atari_wrappers import wrap_atari_for_new_api_stack
+
+    from brickyard.cluster.connection import own_ray
 
     convolutions = [[32, 8, 4, "valid"], [64, 4, 2, "valid"], [64, 3, 1, "valid"]]
     config: Any = (
@@ -124,7 +146,7 @@ def rllib(game: str, batch_size: int, seconds: float) -> list[Point]:
         )
         algorithm = config.build_algo()
         torch.set_num_threads(usable_cpus())
-        while not _long_enough(points, seconds):
+        while not window.is_over(points):
             result = algorithm.train()
             if (
                 samples := result.get("learners", {})
@@ -138,23 +160,9 @@ def rllib(game: str, batch_size: int, seconds: float) -> list[Point]:
 SYSTEMS = {"Brickyard": brickyard, "Stable-Baselines3": stable_baselines3, "RLlib": rllib}
 
 
-def _settled(points: list[Point]) -> list[Point]:
-    return [point for point in points if point[0] >= points[0][0] + SETTLE_SECONDS]
-
-
-def _long_enough(points: list[Point], seconds: float) -> bool:
-    return bool(settled := _settled(points)) and settled[-1][0] - settled[0][0] >= seconds
-
-
-def _steps_per_second(points: list[Point]) -> tuple[float, float]:
-    """The rate at which steps are both played and learnt from, and the samples per step that were seen."""
-    first, last = _settled(points)[0], points[-1]
-    seconds, steps, samples = (after - before for before, after in zip(first, last, strict=True))
-    return min(steps, samples / SAMPLES_PER_STEP) / seconds, samples / steps
-
-
 def main(
     seconds: float = 20,
+    settle_seconds: float = 4,
     rounds: int = 2,
     game: str = "BreakoutNoFrameskip-v4",
     batch_size: Annotated[list[int] | None, typer.Option(help="Repeatable. Default: 32 and 256.")] = None,
@@ -162,20 +170,24 @@ def main(
     only: Annotated[tuple[str, int] | None, typer.Option(hidden=True)] = None,
 ) -> None:
     if only:
-        print(json.dumps(_steps_per_second(SYSTEMS[only[0]](game, only[1], seconds))))
+        window = Window(settle_seconds, seconds)
+        print(json.dumps(window.rates(SYSTEMS[only[0]](game, only[1], window))))
         return
+    options = f"--seconds={seconds}", f"--settle-seconds={settle_seconds}", f"--game={game}"
     for size in batch_size or (32, 256):
         rates: dict[str, list[float]] = {name: [] for name in systems.split(",")}
         for name in list(rates) * rounds:
-            command = [sys.executable, "-m", __spec__.name, f"--seconds={seconds}", f"--game={game}", "--only", name]
+            command = [sys.executable, "-m", __spec__.name, *options, "--only", name]
             # The peers get the settings of malloc that our workers have, and OpenMP's own patience.
             env = os.environ | WORKER_ENVIRONMENT | ({} if name == "Brickyard" else {"GOMP_SPINCOUNT": "300000"})
             output = subprocess.check_output([*command, str(size)], text=True, env=env)
             speed, ratio = json.loads(output.splitlines()[-1])
             rates[name].append(speed)
             print(f"batch {size}, {name}: {speed:.1f} steps/s at {ratio:.1f} samples per step", flush=True)
-        ours, *theirs = map(median, rates.values())
-        print(f"batch {size}: {ours / max(theirs):.2f} times the faster peer", flush=True)
+        if (ours := rates.pop("Brickyard", None)) and rates:
+            print(
+                f"batch {size}: {median(ours) / max(map(median, rates.values())):.2f} times the faster peer", flush=True
+            )
 
 
 if __name__ == "__main__":

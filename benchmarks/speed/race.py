@@ -57,11 +57,8 @@ def make_waiting(_: Any = None) -> gymnasium.Env:
 
 
 def ppo_settings(actors: int, seed: int) -> Any:
-    changes = WORK["ppo"] | {
-        "actors.count": actors,
-        "seed": seed,
-        "learner.schedule": "constant",
-    }  # as ours is, so far from its end
+    # Our run's limit is so far off that its learning rate does not fall either.
+    changes = WORK["ppo"] | {"actors.count": actors, "seed": seed, "learner.schedule": "constant"}
     return with_algorithm_defaults(read_config("ppo", changes)["vectors"])
 
 

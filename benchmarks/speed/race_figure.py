@@ -1,5 +1,6 @@
 """The table and the curves of the runs that `race` logged. Each curve is that of an entry's median run."""
 
+import json
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,13 @@ import typer
 from matplotlib.figure import Figure
 
 from benchmarks.speed.race import GOAL
-from brickyard.runs.logs import read_lines
 
 NAMES = {"ppo": "Brickyard PPO", "apex": "Brickyard Ape-X", "sb3": "Stable-Baselines3 PPO", "rllib": "RLlib PPO"}
 
 
 def main(log: Path, figure: Path, systems: str = "ppo,sb3,rllib") -> None:
     entries: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for line in read_lines(log):
+    for line in map(json.loads, log.read_text().splitlines()):
         entries[line["entry"]].append(line)
     drawing = Figure(figsize=(8, 3), layout="constrained")
     axes = drawing.subplots()

@@ -3,7 +3,7 @@
 `python -m benchmarks.speed.recording RUN` takes a new one from a run's replay.
 """
 
-import sys
+import argparse
 import time
 import zlib
 from pathlib import Path
@@ -48,15 +48,25 @@ def draw(server: ReplayServer, priorities: list | None = None) -> Sample:
     return sample
 
 
-def record(run: Path) -> None:
+def record(run: Path, file: Path) -> None:
     from brickyard.runs.checkpoints import latest_checkpoint  # needs pydantic, which a bare host lacks
 
     checkpoint = latest_checkpoint(run / "checkpoints", print)
-    assert checkpoint and checkpoint.spaces == BREAKOUT, "this needs a Breakout run with a checkpoint"
+    if checkpoint is None or checkpoint.spaces != BREAKOUT:
+        raise SystemExit(f"{run} is not a Breakout run with a checkpoint")
     segments = [segment for page in checkpoint.replay_pages(0, 1) for segment in unpack_segments(page, STEP)]
-    chosen = [segments[i] for i in np.random.default_rng(0).choice(len(segments), SEGMENTS, replace=False)]
-    FILE.write_bytes(zlib.compress(msgpack.packb([checkpoint.reference().tobytes(), pack_segments(chosen)]), 9))
+    chosen = [segments[i] for i in np.random.default_rng(0).permutation(len(segments))[:SEGMENTS]]
+    file.write_bytes(zlib.compress(msgpack.packb([checkpoint.reference().tobytes(), pack_segments(chosen)]), 9))
+    print(f"wrote {len(chosen)} segments to {file}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("--out", type=Path, default=FILE, help="by default, the file that the benchmarks read")
+    options = parser.parse_args()
+    record(options.run, options.out)
 
 
 if __name__ == "__main__":
-    record(Path(sys.argv[1]))
+    main()

@@ -13,7 +13,7 @@ import typer
 from benchmarks.harness import LAUNCH, Driver, role
 
 
-def measure(preset: str, launch: list[str]) -> str:
+def measure(preset: str, launch: list[str], settle_seconds: float) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         out, began = Path(scratch, "run"), time.monotonic()
         with Driver(out, "train", preset, "--steps", 10**9, "--out", out, launch=launch) as driver:
@@ -26,7 +26,7 @@ def measure(preset: str, launch: list[str]) -> str:
             subprocess.run([*launch, "scale", str(actors + 1), str(out)], check=True, stdout=subprocess.DEVNULL)
             status = driver.until(lambda status: sum(w["steps"] > 0 for w in role(status, "actor")) > actors)
             new_actor = time.monotonic() - began
-            time.sleep(3)
+            time.sleep(settle_seconds)
             memory = psutil.Process(role(status, "actor")[-1]["pid"]).memory_full_info()
             whole = sum(process.memory_full_info().pss for process in driver.descendants())
             driver.process.terminate()
@@ -41,11 +41,12 @@ def main(
     presets: list[str],
     beside: Annotated[Path | None, typer.Option(help="Another clone, which takes turns with this one.")] = None,
     rounds: int = 2,
+    settle_seconds: Annotated[float, typer.Option(help="How long the new actor plays before memory is read.")] = 3,
 ) -> None:
     clones = {"this clone": LAUNCH} | ({beside.name: [sys.executable, str(beside / "launch.py")]} if beside else {})
     for preset in presets * rounds:
         for name, launch in clones.items():
-            print(f"{preset}, {name}: {measure(preset, launch)}", flush=True)
+            print(f"{preset}, {name}: {measure(preset, launch, settle_seconds)}", flush=True)
 
 
 if __name__ == "__main__":
