@@ -1,1 +1,1 @@
-"""Measurements of learning, speed, memory and survival. Run one with `python -m benchmarks.NAME`."""
+"""Scripts that measure Brickyard's speed, learning and survival of faults. README.md lists them."""

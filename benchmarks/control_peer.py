@@ -1,4 +1,4 @@
-"""Stable-Baselines3's PPO and SAC with a preset's work: its widths, batch, environments and updates for each step."""
+"""Builds Stable-Baselines3's PPO or SAC so that it does the same work as one of our presets."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +11,11 @@ from brickyard.networks.heads import INITIAL_LOG_STD
 
 
 def same_work(settings: Settings, make: Callable[[], gymnasium.Env], vector: Any = None) -> Any:
-    """It normalises as we do and has fused Adam. Its LayerNorm, if the preset has any, is spared the weights."""
+    """Return a model with the settings' layer widths, batch size, number of environments and updates per step.
+
+    Like ours, it normalises observations and rewards and uses fused Adam. If the settings ask for LayerNorm, SAC gets
+    one without weights, which is cheaper than ours. `vector` is the class of its vector environment.
+    """
     from stable_baselines3 import PPO, SAC
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.vec_env import VecNormalize

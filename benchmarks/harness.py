@@ -1,4 +1,4 @@
-"""Driving Brickyard from outside, as its users do. The cluster tests use this too."""
+"""Helpers that run Brickyard's commands in other processes, as a user does. The tests use them too."""
 
 import json
 import subprocess
@@ -25,15 +25,17 @@ def brickyard(*arguments: object) -> str:
 
 
 def assignments(settings: dict[str, Any]) -> list[str]:
+    """Turn settings into the command line's `--set` options."""
     return [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
 
 
 def role(status: Status, name: str) -> list[Status]:
+    """Return the workers in a status that have this role: `actor`, `replay` or `learner`."""
     return [worker for worker in status["workers"] if worker["role"] == name]
 
 
 class Driver:
-    """A `train` or `resume` in the background, in a process group of its own. Leaving the block kills it."""
+    """Runs `train` or `resume` in the background, and reads the run's folder. Leaving a `with` block kills it."""
 
     def __init__(self, folder: Path, *arguments: object, cwd: Path | None = None, launch: Sequence[str] = ()) -> None:
         self.folder = folder
@@ -73,7 +75,7 @@ class Driver:
         return [event for event in read_lines(self.folder / "events.jsonl") if event["kind"] == kind]
 
     def until(self, condition: Callable[[Status], T], seconds: float = 180) -> Status:
-        """The first status of this driver that meets the condition."""
+        """Wait for a status that meets the condition, and return it. One left by an earlier driver is ignored."""
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             exited = self.process.poll() is not None
@@ -90,6 +92,7 @@ class Driver:
         return self.until(lambda status: status["updates"] > first["updates"] and status["steps"] > first["steps"])
 
     def finish(self, exit_status: int = 0, seconds: float = 300) -> Status:
+        """Wait for the driver to exit, check its exit status, and return the run's last status."""
         if self.process.wait(seconds) != exit_status:
             raise RuntimeError(f"the driver exited with {self.process.returncode}:\n{self.output}")
         return self.status()
@@ -108,7 +111,10 @@ class Driver:
 
 
 def survivors(processes: list[psutil.Process], seconds: float) -> list[psutil.Process]:
-    """Those that still run after a wait. A zombie has ended: only a container without an init keeps it listed."""
+    """Wait up to `seconds` for the processes to end, and return those that still run.
+
+    A zombie counts as ended, because a container without an init process lists it for ever.
+    """
     deadline = time.monotonic() + seconds
     while True:
         alive = []

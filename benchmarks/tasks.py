@@ -1,4 +1,4 @@
-"""Small tasks whose answers are known, used as `benchmarks.tasks:NAME`."""
+"""Small environments whose best scores are known. Their ids are like `benchmarks.tasks:Aim-v0`."""
 
 import time
 from typing import Any
@@ -12,7 +12,7 @@ Step = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
 class Aim(gymnasium.Env):
-    """Ten shots at targets that are shown. A shot costs its squared miss, so the best score is 0."""
+    """The agent shoots at ten targets that it can see. A shot costs its squared miss, so the best score is 0."""
 
     observation_space = Box(-0.7, 0.7, (2,))
     action_space = Box(np.array([2, -2]), np.array([4, 0]))
@@ -33,7 +33,7 @@ class Aim(gymnasium.Env):
 
 
 class Roulette(gymnasium.Env):
-    """A ring of 8 tables with 8 bets each. Every bet pays N(0, 1) and leads to the next table, so every true Q is 0."""
+    """The agent goes round 8 tables with 8 bets each. Every bet pays N(0, 1), so every true Q-value is 0."""
 
     observation_space = Discrete(8)
     action_space = Discrete(8)
@@ -72,7 +72,7 @@ class Recall(gymnasium.Env):
 
 
 class Waiting(CartPoleEnv):
-    """CartPole behind an external simulator. A step waits 20 ms on average; one in a hundred, over 0.12 s."""
+    """CartPole that waits as if for an outside simulator: 20 ms a step on average, and over 120 ms once in 100."""
 
     def step(self, action: Any) -> Step:
         time.sleep(0.02 * self.np_random.lognormal(-0.5, 1))

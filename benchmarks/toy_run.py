@@ -1,4 +1,7 @@
-"""A whole run in one process on a toy task, with no Ray, Gymnasium, emulator or config file."""
+"""Runs an actor, a replay server and a learner in one process, on a toy task.
+
+It needs no Ray, Gymnasium, emulator or config file, so `gpu_check` can use it on a bare host. The tests use it too.
+"""
 
 import time
 from collections.abc import Iterator
@@ -45,7 +48,10 @@ ALGORITHMS: dict[str, dict[str, Any]] = {
 
 
 class Sides:
-    """One side of the observation is lit, and the action that points to it earns 1. Chance earns a half."""
+    """A batch of toy environments that light one side of the observation.
+
+    The action that points to that side earns 1, so random play earns 0.5 a step.
+    """
 
     def __init__(self, spaces: Spaces) -> None:
         self.spaces = spaces
@@ -75,10 +81,11 @@ class Sides:
         return TimeStep(observations, frames, rewards, rewards, ended, ended, np.zeros_like(ended))
 
     def close(self) -> None:
-        """It holds nothing."""
+        """Do nothing, as there is nothing to release."""
 
 
 def toy_spec(algorithm: str, pixels: bool, **learner: Any) -> RunSpec:
+    """Describe a toy run of one of `ALGORITHMS`. Further arguments replace the learner's settings."""
     spaces = Spaces((84, 84), 4, "uint8", 2) if pixels else Spaces((16,), 1, "float32", 2)
     if algorithm == "sac":
         spaces = replace(spaces, actions=1, bounds=Bounds((1,), "float32", (-1.0,), (1.0,)))
@@ -99,7 +106,7 @@ def toy_learner(spec: RunSpec, device: str, bf16: bool = False) -> Learner:
 
 
 def toy_data(spec: RunSpec, learner: Learner) -> Iterator[list[Served]]:
-    """One request's replies after another, played with the learner's weights of the moment."""
+    """Yield the data for one request after another, each played with the learner's latest weights."""
     server, client = ReplayServer(spec, 2, time.perf_counter), ReplayClient(learner.version)
     actor = Actor(spec, 3, time.perf_counter, Sides(spec.spaces))
     server.set_actors([0])
@@ -119,13 +126,14 @@ def toy_data(spec: RunSpec, learner: Learner) -> Iterator[list[Served]]:
 
 
 def learn(learner: Learner, replies: list[Served]) -> None:
+    """Make all the updates that one request's data allows."""
     learner.accept(learner.unpack(replies, np.random.default_rng(0)))
     while not learner.needs_data:
         learner.step()
 
 
 def toy_score(spec: RunSpec, learner: Learner) -> float:
-    """The mean reward of a step, with whatever exploration is the policy's own."""
+    """Return the policy's mean reward for a step, with an epsilon of 0. A stochastic policy still samples."""
     actor = Actor(replace(spec, data=Transitions()), 4, time.perf_counter, Sides(spec.spaces))
     actor.load_weights(learner.version, learner.weights())
     greedy = Epsilons(np.zeros(ENVS), np.ones(ENVS, bool))

@@ -1,4 +1,7 @@
-"""A run under Ray's fake autoscaler, whose nodes are processes on this machine. It starts from a head with no CPU."""
+"""Shows that `scale` brings and frees nodes under an autoscaler, starting from a head with no CPU.
+
+It uses Ray's fake autoscaler, whose nodes are processes on this machine.
+"""
 
 import json
 import logging
@@ -71,10 +74,12 @@ def port_is_free() -> bool:
 
 
 def nodes() -> int:
+    """Return the number of live nodes besides the head."""
     return sum(node["Alive"] for node in ray.nodes()) - 1
 
 
 def has_followed(actors: int, nodes_before: int, status: Status) -> bool:
+    """Tell whether the run has this many actors, and the autoscaler has changed the nodes to suit."""
     return len(role(status, "actor")) == actors and (nodes() != nodes_before or nodes() == 1)
 
 
@@ -98,7 +103,7 @@ def show(out: Path, counts: list[int], gpu: bool) -> None:
 
 
 def main(counts: str = "1,5,1", gpu: bool = True) -> None:
-    """Run it where nothing else has Ray's default port."""
+    """Scale a run through the counts of actors, and then start one that asks for a GPU. Port 6379 must be free."""
     if not port_is_free():
         raise SystemExit(f"Ray's fake autoscaler needs port {PORT}, which is in use")
     with tempfile.TemporaryDirectory() as out:

@@ -1,6 +1,7 @@
-"""Kill a run's workers at random from its first update on, kill a node, cut a link, and see whether it still learns.
+"""Kills a run's workers at random from its first update on, and reports whether the run still learns.
 
-It signals by process id, so the cluster's nodes must be on this machine: in network namespaces, say.
+It can also kill a node and cut a link. It kills workers by process id, so all the cluster's nodes must be on this
+machine, for example in network namespaces.
 """
 
 import json
@@ -36,7 +37,7 @@ TASKS: dict[str, dict[str, Any]] = {
 
 
 def suffer(driver: Driver, harm: Callable[[], object], workers: int) -> float:
-    """Do harm to a whole run. Returns the seconds until every one was at work again."""
+    """Call `harm`, and return the seconds until the run has replaced what it lost."""
     before, start = driver.until(bool)["restarts"], time.monotonic()
     harm()
     driver.until(lambda status: status["restarts"] > before and len(status["workers"]) == workers)
@@ -52,7 +53,10 @@ def main(
     seed: int = 0,
     most_wait_seconds: float = 4,
 ) -> None:
-    """KILL_NODE and CUT_LINK are shell commands, in which {node} stands for the address of a node with workers."""
+    """Train in OUT while workers are killed, and then evaluate the policy.
+
+    `--kill-node` and `--cut-link` take shell commands, in which {node} stands for the address of a node with workers.
+    """
     chance = random.Random(seed)
     recoveries: list[float] = []
     victims: Counter[str] = Counter()

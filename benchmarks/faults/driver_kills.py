@@ -1,4 +1,7 @@
-"""SIGKILL the driver again and again, every other time in the middle of a checkpoint, and resume each time."""
+"""Kills a run's driver again and again, and checks that each resume goes on learning.
+
+Every other kill is aimed at a checkpoint that is being written.
+"""
 
 import random
 import time
@@ -21,6 +24,10 @@ def is_agent(process: psutil.Process) -> bool:
 
 
 def main(out: Path, kills: int = 20, seed: int = 0, most_wait_seconds: float = 3, agents: bool = True) -> None:
+    """Train in OUT, and count the processes that the killed drivers leave behind.
+
+    `--no-agents` leaves Ray's two agents out of that count, which saves waiting a minute for them.
+    """
     chance = random.Random(seed)
     partial = out / "checkpoints" / "partial"
     driver = Driver.train(out, "cartpole", "--steps", 10**9, "--actors", 1, *assignments(SETTINGS))

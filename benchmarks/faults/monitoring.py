@@ -1,4 +1,7 @@
-"""Run a real Prometheus, from the shipped config, against a live run, and put every Grafana panel's query to it."""
+"""Checks that every panel of the Grafana dashboard gets data from a live run.
+
+It starts a real Prometheus with the config in `deploy/`, and sends it each panel's query.
+"""
 
 import json
 import os
@@ -17,6 +20,7 @@ LISTEN = "127.0.0.1:19090"
 
 
 def count_series(query: str) -> int:
+    """Return how many time series Prometheus has for the query, or 0 if it does not answer."""
     url = f"http://{LISTEN}/api/v1/query?{urllib.parse.urlencode({'query': query.replace('$run', '.*')})}"
     with suppress(OSError), urllib.request.urlopen(url, timeout=10) as reply:  # it may not be listening yet
         return len(json.load(reply)["data"]["result"])
@@ -24,7 +28,10 @@ def count_series(query: str) -> int:
 
 
 def main(ray_folder: Path = Path("/tmp/ray"), seconds: float = 120) -> None:
-    """RAY_FOLDER is the head's Ray folder, or a session_* in it. Exits with 1 unless every query gives data in time."""
+    """Exit with 1 unless every query gives data in time.
+
+    `--ray-folder` is the head's Ray folder, or one of the `session_*` folders in it.
+    """
     panels = json.loads((DEPLOY / "grafana-dashboard.json").read_text())["panels"]
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,4 +1,4 @@
-"""Watch the memory of every process and of the object store, in a resumed run or a new one of a preset."""
+"""Looks for leaks by sampling the memory of every process of a long run, and of Ray's object store."""
 
 import json
 import time
@@ -15,13 +15,14 @@ from benchmarks.harness import Driver
 
 
 def object_store_bytes(address: str) -> int:
-    """Ray has no public call for this figure, which `ray memory` prints."""
+    """Return the bytes in use in the object store. `ray memory` prints them, but Ray has no public call."""
     return get_memory_info_reply(get_state_from_address(address)).store_stats.object_store_bytes_used
 
 
 def main(
     run: Path, minutes: float = 30, preset: str | None = None, settle_seconds: float = 120, sample_seconds: float = 10
 ) -> None:
+    """Resume RUN, or with `--preset` start a new run there. The samples are kept in its `soak.json`."""
     series: dict[str, list[int]] = defaultdict(list)
     with Driver.train(run, preset) if preset else Driver.resume(run, "--steps", 10**9) as driver:
         first = driver.until(lambda status: status.get("updates"), seconds=900)

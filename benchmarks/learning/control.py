@@ -1,7 +1,7 @@
-"""What `ppo`, `sac` and `r2d2` learn on vectors, with one setting for each.
+"""Trains `ppo`, `sac` and `r2d2` on control and memory tasks, with no tuning for any one task.
 
-Each run has one thread in one process, and its time is CPU time. It stops at its limit, or when an evaluation confirms
-its score. The policy then plays greedy episodes from another seed, and those are the result.
+Each run uses one thread of this process, and is timed in CPU seconds. It stops at the task's limit of steps, or when an
+evaluation confirms the task's goal. The result is the mean of greedy episodes from another seed.
 """
 
 import io
@@ -31,6 +31,8 @@ MEMORY = {"algorithm.memory_size": 32}
 
 
 class Task(NamedTuple):
+    """A preset and an environment, with the limit of steps, the score to reach and the episodes of an evaluation."""
+
     preset: str
     env: str
     steps: int
@@ -69,7 +71,11 @@ def ours(task: Task, seed: int) -> Result:
 
 
 def theirs(task: Task, seed: int) -> Result:
-    """Like ours it is evaluated once a training episode reaches the score, but its mean needs no margin."""
+    """Train Stable-Baselines3 with the preset's settings.
+
+    Like ours, it is evaluated once a training episode reaches the goal. It stops if the mean reaches the goal too,
+    whereas ours must pass it by a margin.
+    """
     from stable_baselines3.common.evaluation import evaluate_policy
     from stable_baselines3.common.monitor import Monitor
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
@@ -106,6 +112,7 @@ def main(
     most_steps: Annotated[int | None, typer.Option(help="Replaces each task's limit.")] = None,
     episodes: Annotated[int | None, typer.Option(help="Replaces each task's number of evaluation episodes.")] = None,
 ) -> None:
+    """Train on each task and seed, and print the median scores. Lists are separated by commas."""
     torch.set_num_threads(1)
     reuse_freed_memory()
     for seed in map(int, filter(None, seeds.split(","))):

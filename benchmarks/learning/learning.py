@@ -1,4 +1,4 @@
-"""Train a preset through Ray on several seeds, and evaluate each policy. What follows `--` goes to `train`."""
+"""Trains a preset through Ray on several seeds, and evaluates each run's policy."""
 
 import json
 import time
@@ -12,6 +12,7 @@ from benchmarks.harness import Driver, brickyard
 
 
 def main(preset: str, out: Path, options: Annotated[list[str] | None, typer.Argument()] = None, seeds: int = 1) -> None:
+    """Train PRESET on seeds from 0 upwards, in folders under OUT. Whatever follows `--` is passed to `train`."""
     for seed in range(seeds):
         start = time.monotonic()
         with Driver.train(out / f"{preset}-{seed}", preset, "--seed", seed, *options or ()) as driver:

@@ -1,4 +1,7 @@
-"""How far each Q-learning variant overestimates values that are all truly 0, through the product's own roles."""
+"""Shows how far each variant of Q-learning overestimates Q-values that are all truly 0.
+
+It uses the real actor, replay server and learner, in one process.
+"""
 
 import time
 from dataclasses import replace
@@ -50,7 +53,7 @@ SETTINGS = {
 
 
 def estimates(changes: dict[str, Any], seed: int, requests: int) -> list[float]:
-    """The mean Q-value over all states and actions, after each target copy."""
+    """Train one variant, and return its mean Q-value over all states and actions after each target copy."""
     spec = replace(make_plan(read_config("dqn", SETTINGS | changes | {"seed": seed})).spec, replay_bytes=2**30)
     learner = Learner(spec, choose_hardware(spec.settings), 1, time.perf_counter)
     server, actor = ReplayServer(spec, 2, time.perf_counter), Actor(spec, 3, time.perf_counter)
@@ -73,6 +76,7 @@ def estimates(changes: dict[str, Any], seed: int, requests: int) -> list[float]:
 
 
 def main(figure_file: Path, seeds: int = 10, target_copies: int = 120) -> None:
+    """Print each variant's mean Q-value over the last fifth of training, and draw the curves in FIGURE_FILE."""
     torch.set_num_threads(1)
     figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.subplots()

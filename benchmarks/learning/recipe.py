@@ -1,6 +1,7 @@
-"""The one recipe for vectors on five tasks, beside the defaults of Stable-Baselines3's DQN.
+"""Trains one preset on five tasks with vector observations, beside Stable-Baselines3's DQN with its defaults.
 
-Each run has one thread in one process. Its last policy plays 100 greedy episodes, and its time is CPU time.
+Each run uses one thread of this process, and is timed in CPU seconds. At each of a task's marks, which are counts of
+steps, the latest policy plays greedy episodes.
 """
 
 import io
@@ -30,6 +31,7 @@ Results = Iterator[tuple[int, float, float]]  # steps, seconds so far, score
 
 
 def scaled_lander() -> gymnasium.Env:
+    """Make LunarLander with very large observations and rewards, which tests the normalisers."""
     space = gymnasium.spaces.Box(-np.inf, np.inf, (8,))
     env = TransformObservation(gymnasium.make("LunarLander-v3"), lambda seen: seen * 1000 + 5000, space)
     return TransformReward(env, lambda reward: float(reward) * 1000)
@@ -45,6 +47,7 @@ TASKS: dict[str, tuple[Make, tuple[int, ...]]] = {
 
 
 def ours(preset: str, make: Make, marks: tuple[int, ...], seed: int, episodes: int) -> Results:
+    """Train a preset, and evaluate it at each mark. The run is resumed from one mark to the next."""
     settings, seconds = {"evaluation.every_steps": 0, "evaluation.at_end": False}, 0.0
     with tempfile.TemporaryDirectory() as out:
         for steps in marks:
@@ -59,7 +62,7 @@ def ours(preset: str, make: Make, marks: tuple[int, ...], seed: int, episodes: i
 
 
 def theirs(make: Make, marks: tuple[int, ...], seed: int, episodes: int) -> Results:
-    """Its exploration follows the length of the run, so each mark is a run of its own."""
+    """Train Stable-Baselines3 anew for each mark, because its exploration depends on the length of the run."""
     from stable_baselines3 import DQN
     from stable_baselines3.common.evaluation import evaluate_policy
     from stable_baselines3.common.monitor import Monitor
@@ -82,6 +85,7 @@ def main(
     marks: Annotated[str, typer.Option(help="The steps at which to evaluate, in place of each task's own.")] = "",
     episodes: int = 100,
 ) -> None:
+    """Train each system on each task and seed, and print the median scores. Lists are separated by commas."""
     torch.set_num_threads(1)
     reuse_freed_memory()  # as a run does, and so for the peer too
     for seed in map(int, filter(None, seeds.split(","))):

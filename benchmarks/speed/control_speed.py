@@ -1,4 +1,4 @@
-"""Steps a second of `ppo` and `sac` through Ray, and of Stable-Baselines3 on the same work, in turns."""
+"""Compares the steps a second of `ppo` and `sac` through Ray with Stable-Baselines3's on the same work."""
 
 import tempfile
 import time
@@ -23,6 +23,7 @@ OURS, PEER = "Brickyard", "Stable-Baselines3"
 
 
 def ours(preset: str, changes: dict[str, Any], settle_seconds: float, seconds: float) -> float:
+    """Return the steps a second of a run through Ray."""
     with tempfile.TemporaryDirectory() as out, Driver.train(Path(out, "run"), preset, *assignments(changes)) as driver:
         begun = driver.until(lambda status: status.get("updates"))
         first = driver.until(lambda status: status["seconds"] > begun["seconds"] + settle_seconds)
@@ -33,7 +34,7 @@ def ours(preset: str, changes: dict[str, Any], settle_seconds: float, seconds: f
 
 
 def theirs(settings: Settings, threads: int, seconds: float) -> float:
-    """Timed over whole turns of playing and learning."""
+    """Return Stable-Baselines3's steps a second, timed over whole cycles of playing and learning."""
     torch.set_num_threads(threads)
     model = same_work(settings, partial(gymnasium.make, settings.env.id))
     points: list[tuple[float, int, int]] = []
@@ -56,6 +57,7 @@ def main(
     systems: str = f"{OURS},{PEER}",
     settle_seconds: Annotated[float, typer.Option(help="Brickyard's first, slower updates are not timed.")] = 8,
 ) -> None:
+    """Time the systems in turns, and compare their medians. Lists are separated by commas."""
     if unknown := set(systems.split(",")) - {OURS, PEER}:
         raise typer.BadParameter(f"the systems are {OURS} and {PEER}, not {', '.join(unknown)}")
     reuse_freed_memory()  # as our workers do

@@ -1,4 +1,7 @@
-"""What a large fleet costs the real supervisor, shards and learner, with light actors that replay recorded segments."""
+"""Measures what hundreds of actors cost the driver, the replay shards and Ray.
+
+The actors only send recorded experience, so that many fit on one machine. Everything else is real.
+"""
 
 import tempfile
 import threading
@@ -35,7 +38,7 @@ SETTINGS = {
 
 
 def usage(status: Status) -> dict[str, float]:
-    """CPU seconds so far, by role, and the bytes that have crossed the machine's network interfaces."""
+    """Return the CPU seconds that each role has used, and the bytes that the machine's network interfaces have sent."""
     driver, roles = psutil.Process(), {worker["pid"]: worker["role"] for worker in status["workers"]}
     cards = psutil.net_io_counters(pernic=True).values()
     used = defaultdict[str, float](float, bytes=sum(card.bytes_sent for card in cards))
@@ -45,6 +48,7 @@ def usage(status: Status) -> dict[str, float]:
 
 
 def measure(folder: RunFolder, actors: int, settle_seconds: float, seconds: float) -> str:
+    """Scale the run to this many actors, and return a line that describes its load."""
     folder.send(Request(actors=actors))
     deadline = time.monotonic() + STARTUP_SECONDS
     while sum(actor["steps"] > 0 for actor in role(folder.status(), "actor")) != actors:
@@ -73,6 +77,7 @@ def main(
     seconds: float = 15,
     settle_seconds: float = 5,
 ) -> None:
+    """Scale one run through the counts of actors, and print the load at each."""
     counts = actors or [25, 50, 100, 200]
     plan = planning.make_plan(read_config("apex", SETTINGS | {"actors.count": counts[0], "replay.shards": shards}))
     lines: list[str] = []

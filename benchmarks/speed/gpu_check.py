@@ -1,6 +1,6 @@
-"""Whether every algorithm is right on this GPU, and how fast the learner is there.
+"""Checks that every algorithm learns correctly on this GPU, and times the learner there.
 
-It needs only torch, numpy, msgpack and safetensors. `--device cpu` checks only the check itself.
+It needs only torch, numpy, msgpack and safetensors. With `--device cpu` it tests only this script.
 """
 
 import argparse
@@ -29,7 +29,7 @@ def weights_of(learner: Learner) -> torch.Tensor:
 
 
 class SameNoise(torch.overrides.TorchFunctionMode):
-    """Each device has random numbers of its own, so here they are all zero."""
+    """Makes torch's random numbers all zero, because a GPU and a CPU draw different ones from the same seed."""
 
     def __torch_function__(self, function, types, arguments=(), options=None):  # type: ignore[no-untyped-def]
         result = function(*arguments, **(options or {}))
@@ -37,7 +37,11 @@ class SameNoise(torch.overrides.TorchFunctionMode):
 
 
 def agree(algorithm: str, pixels: bool, device: str, optimizer: str) -> str:
-    """In fp32, on the same data. A large epsilon keeps the optimiser from blowing rounding errors up."""
+    """Check that the CPU, the device's eager steps and its CUDA graph change the weights alike.
+
+    All three learn from the same data in fp32. The optimiser has a large epsilon, so that it does not magnify rounding
+    errors.
+    """
     spec = partial(toy_spec, algorithm, pixels, optimizer=optimizer, optimizer_epsilon=0.01, precision="fp32")
     eager = spec(cuda_graph=False, trace=False)
     requests = 3 if "ppo" in algorithm else COMPARED_REQUESTS  # its clip makes much of small differences
@@ -57,7 +61,10 @@ def agree(algorithm: str, pixels: bool, device: str, optimizer: str) -> str:
 
 
 def learns_and_moves(algorithm: str, pixels: bool, device: str) -> str:
-    """In the usual precision. Its checkpoint then goes to the CPU and back, and learns on in each place."""
+    """Check that the algorithm learns the toy task, in the precision that a real run would use.
+
+    Its checkpoint is then restored on the CPU and on the device again, and must go on learning in each place.
+    """
     spec = toy_spec(algorithm, pixels, device=device)
     learner = toy_learner(spec, device, choose_hardware(spec.settings).bf16)
     for requests, replies in enumerate(toy_data(spec, learner), 1):
@@ -78,6 +85,7 @@ def learns_and_moves(algorithm: str, pixels: bool, device: str) -> str:
 
 
 def speed(batch_size: int, device: str, seconds: float) -> str:
+    """Return a line that compares the learner's samples a second with those of a plain eager loop."""
     torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.benchmark = True
     plain = plain_rate(batch_size, torch.device(device), seconds)
     ours = our_rate(plain_dqn("nature-cnn", batch_size, device=device), seconds)

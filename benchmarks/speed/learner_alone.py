@@ -1,4 +1,4 @@
-"""The learner on recorded frames, beside a plain eager DQN update on the same device.
+"""Times the learner on recorded Breakout frames, beside a plain eager DQN update on the same device.
 
 It needs only torch, numpy, msgpack and safetensors, so it runs on a bare GPU host.
 """
@@ -23,6 +23,7 @@ from brickyard.learner.prefetch import Prefetcher
 
 
 def plain_dqn(torso: str, batch_size: int, batches_per_request: int = 8, device: Any = "auto") -> Settings:
+    """Return the settings of a DQN without a dueling head, whose replay never makes the learner wait."""
     return Settings(
         algorithm=AlgorithmSection(target_period_updates=2500),
         network=NetworkSettings(torso, dueling=False),
@@ -32,7 +33,7 @@ def plain_dqn(torso: str, batch_size: int, batches_per_request: int = 8, device:
 
 
 def our_rate(settings: Settings, seconds: float) -> float:
-    """Samples a second, from a shard's compressed replies to the new priorities on the host."""
+    """Return the learner's samples a second, from a shard's compressed replies to the new priorities on the host."""
     spec, message = recorded(settings)
     server, random = filled_server(spec, message, 1), np.random.default_rng(0)
     learner = Learner(spec, choose_hardware(settings), 1, time.perf_counter)
@@ -55,7 +56,7 @@ def our_rate(settings: Settings, seconds: float) -> float:
 
 
 def plain_rate(batch_size: int, device: torch.device, seconds: float) -> float:
-    """The textbook update in fp32, on raw frames that are ready in host memory."""
+    """Return the samples a second of the textbook update in fp32, on raw frames that are ready in host memory."""
     online = nn.Sequential(
         *(nn.Conv2d(4, 32, 8, 4), nn.ReLU(), nn.Conv2d(32, 64, 4, 2), nn.ReLU(), nn.Conv2d(64, 64, 3), nn.ReLU()),
         *(nn.Flatten(), nn.Linear(3136, 512), nn.ReLU(), nn.Linear(512, 4)),

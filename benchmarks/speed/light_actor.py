@@ -1,4 +1,4 @@
-"""An actor with no torch and no emulator. It talks to the shards as a real one does, and sends recorded segments."""
+"""The stand-in actor that `fleet` uses. It needs neither torch nor an emulator."""
 
 import time
 from collections.abc import Sequence
@@ -17,6 +17,8 @@ STEP_SECONDS = 0.1
 
 
 class LightActor:
+    """Sends recorded segments at a fixed rate, and talks to the shards as a real actor does."""
+
     def __init__(self, spec: RunSpec, incarnation: int) -> None:
         self.version: Version | None = None
         self.steps = self._sent_steps = self._reported_steps = 0
@@ -44,17 +46,17 @@ class LightActor:
             self.steps += len(segment.steps)
 
     def load_weights(self, version: Version, weights: bytes) -> None:
-        """They have been fetched, which is all that others pay for."""
+        """Keep only the version. Fetching the weights has already cost the other processes all that it would."""
         self.version = version
 
     def hold(self, tickets: Sequence[Ticket]) -> None:
-        """A replay buffer gives none."""
+        """Do nothing, as a replay buffer gives out no tickets."""
 
     def flush(self) -> None:
-        """It holds only whole segments."""
+        """Do nothing, as this actor never holds part of a segment."""
 
     def close(self) -> None:
-        """It has nothing open."""
+        """Do nothing, as there is nothing to release."""
 
     def warn(self, message: str) -> None:
         print(message)
@@ -69,5 +71,7 @@ class LightActor:
 
 
 class LightHost(hosts.Actor):
+    """The Ray actor that runs a `LightActor` in place of a real one."""
+
     def start(self, spec: RunSpec, incarnation: int) -> None:
         self.loop = ActorLoop(LightActor(spec, incarnation), spec, incarnation)  # type: ignore[arg-type]

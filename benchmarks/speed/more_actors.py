@@ -1,4 +1,4 @@
-"""Steps a second against the number of actors, on a simulator that waits. One run is scaled through them all."""
+"""Measures how the steps a second grow with the number of actors, on a simulator that mostly waits."""
 
 import tempfile
 import time
@@ -18,7 +18,7 @@ WORK: dict[str, dict[str, Any]] = {
 
 
 def hold(driver: Driver, actors: int, settle_seconds: float, seconds: float) -> tuple[float, str]:
-    """The steps a second, and what else was seen."""
+    """Scale the run to this many actors. Return its steps a second, and a line about its load."""
 
     def fresh() -> Status:
         before = driver.until(bool)["seconds"]
@@ -37,7 +37,7 @@ def hold(driver: Driver, actors: int, settle_seconds: float, seconds: float) -> 
 
 
 def main(presets: str = "apex,ppo", counts: str = "32,16,4,1", seconds: float = 30, settle_seconds: float = 3) -> None:
-    """The counts fall, so that the warm-up is soon over."""
+    """Scale one run of each preset through the counts. Put the largest first, as that shortens the warm-up."""
     actors = [int(count) for count in counts.split(",")]
     for preset in presets.split(","):
         changes = assignments(WORK[preset] | {"actors.count": actors[0]})

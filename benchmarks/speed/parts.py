@@ -1,4 +1,7 @@
-"""Each part alone on one core, against its limit: the bare emulator, or this CPU's matrix multiplication."""
+"""Times the actor, the replay and the learner separately, each on one core.
+
+The actor is compared with the bare emulator, and the learner with this CPU's speed at multiplying matrices.
+"""
 
 import time
 from collections.abc import Callable
@@ -34,7 +37,7 @@ def show(part: str, value: float, unit: str, limit: float | None = None) -> None
 
 
 def bare_emulator() -> Callable[[], int]:
-    """Steps of 4 frames, with no image read."""
+    """Return a function that plays Breakout in steps of 4 frames, without ever reading the screen."""
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     game = ale_py.ALEInterface()
     game.setInt("frame_skip", FRAMES_PER_STEP)
@@ -104,7 +107,7 @@ def decoding(seconds: float) -> None:
 
 
 def dense_flops(settings: Settings) -> float:
-    """For one sample: two forward passes and one backward, with nothing skipped."""
+    """Return the operations in one sample's two forward passes and one backward pass, with none skipped."""
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
         network, observations = QNetwork(settings.network, BREAKOUT), torch.zeros(1, 4, 84, 84, dtype=torch.uint8)
         (network(observations) - network(observations).detach()).sum().backward()
@@ -123,6 +126,7 @@ def learning(seconds: float) -> None:
 
 
 def main(seconds: float = 4, capacities: str = "300000,1000000,3000000") -> None:
+    """Print each part's rate. The replay is timed at each of the capacities, which are in steps."""
     torch.set_num_threads(1)
     acting(seconds)
     for capacity in map(int, capacities.split(",")):

@@ -1,7 +1,8 @@
-"""Brickyard through Ray, Stable-Baselines3 and RLlib on the same work, in turns, each with the whole machine.
+"""Compares the steps a second of DQN on Atari in Brickyard, Stable-Baselines3 and RLlib.
 
-The work is DQN on Breakout: the Nature CNN, one-step targets, a uniform replay, Adam, 8 samples for each step. Each
-system is timed after its warm-up, in a process of its own. The peers come with the `peers` extra.
+All three use the Nature CNN, one-step targets, a uniform replay, Adam and 8 samples for each step. They take turns,
+each in a new process with the whole machine, and are timed after their warm-up. The `peers` extra installs the other
+two.
 """
 
 import json
@@ -169,6 +170,7 @@ def main(
     systems: str = ",".join(SYSTEMS),
     only: Annotated[tuple[str, int] | None, typer.Option(hidden=True)] = None,
 ) -> None:
+    """Time the systems in turns at each batch size, and compare their medians."""
     if only:
         window = Window(settle_seconds, seconds)
         print(json.dumps(window.rates(SYSTEMS[only[0]](game, only[1], window))))

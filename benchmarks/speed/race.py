@@ -1,8 +1,8 @@
-"""The time to solve CartPole behind a simulator that waits: Brickyard, Stable-Baselines3 and RLlib, in turns.
+"""Times how long Brickyard, Stable-Baselines3 and RLlib take to solve CartPole on a simulator that waits.
 
-An entry is SYSTEM:ACTORS, with one copy of the simulator in each. All three PPOs have the same network, batches and
-epochs. Policies are scored as they come, by greedy episodes of the plain CartPole, which does not wait. A peer's clock
-stands still for that.
+Each actor has one copy of the simulator, and all three PPOs have the same network, batches and epochs. New policies are
+scored by greedy episodes of the plain CartPole, which does not wait. A peer's clock is stopped meanwhile, whereas our
+run goes on.
 """
 
 import json
@@ -30,6 +30,7 @@ Policies = Iterator[tuple[float, int, Act]]  # with the seconds since the first 
 
 
 def score(act: Act) -> float:
+    """Return a policy's mean score over episodes of the plain CartPole."""
     envs = gymnasium.make_vec("CartPole-v1", EPISODES)
     observations, playing, total = envs.reset(seed=1_000_000)[0], np.ones(EPISODES, bool), 0
     while playing.any():
@@ -128,6 +129,7 @@ def rllib(actors: int, seed: int) -> Policies:
 
 
 def run(entry: str, seed: int, most_seconds: float) -> dict[str, Any]:
+    """Train one entry until it reaches the goal or runs out of time, and return its line for the log."""
     system, actors = entry.split(":")
     peers = {"sb3": stable_baselines3, "rllib": rllib}
     if system not in peers:  # this process's torch only scores, and is no part of the start-up
@@ -150,7 +152,10 @@ def main(
     most_seconds: float = 1200,
     only: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
-    """An entry's system is ppo, apex, sb3 or rllib. Each run adds a line to LOG, which `race_figure` draws."""
+    """Run each entry on each seed, and add a line to LOG for `race_figure` to draw.
+
+    An entry is SYSTEM:ACTORS, such as ppo:32. The systems are ppo, apex, sb3 and rllib.
+    """
     if not only:
         for seed in seeds.split(","):
             for entry in entries:

@@ -1,4 +1,4 @@
-"""The table and the curves of the runs that `race` logged. Each curve is that of an entry's median run."""
+"""Prints a table of the runs that `race` logged, and draws the curve of each entry's median run."""
 
 import json
 from collections import defaultdict
@@ -15,6 +15,7 @@ NAMES = {"ppo": "Brickyard PPO", "apex": "Brickyard Ape-X", "sb3": "Stable-Basel
 
 
 def main(log: Path, figure: Path, systems: str = "ppo,sb3,rllib") -> None:
+    """Draw LOG in FIGURE. The table's columns are seconds of start-up, seconds of training, steps and score."""
     entries: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for line in map(json.loads, log.read_text().splitlines()):
         entries[line["entry"]].append(line)

@@ -1,6 +1,6 @@
-"""A small sample of a trained agent's Breakout, for benchmarks that run with no emulator.
+"""Gives the benchmarks a small recording of a trained agent's Breakout, so that they need no emulator.
 
-`python -m benchmarks.speed.recording RUN` takes a new one from a run's replay.
+As a script, it takes a new recording from the replay that a Breakout run has saved.
 """
 
 import argparse
@@ -27,7 +27,7 @@ NO_WEIGHTS = Weights(Version(0, 0), b"")
 
 
 def recorded(settings: Settings) -> tuple[RunSpec, bytes]:
-    """A spec that fits the recording, and the recording as one actor's message."""
+    """Return a spec that fits the recording, and the recording itself as one message from an actor."""
     reference, message = msgpack.unpackb(zlib.decompress(FILE.read_bytes()))
     return RunSpec(
         settings, BREAKOUT, np.frombuffer(reference, np.uint8).reshape(84, 84).copy(), 2**40, Transitions(3)
@@ -35,7 +35,7 @@ def recorded(settings: Settings) -> tuple[RunSpec, bytes]:
 
 
 def filled_server(spec: RunSpec, message: bytes, steps: int) -> ReplayServer:
-    """A shard that has been sent the message again and again, and keeps a copy of its own each time."""
+    """Return a replay shard that has been sent the message often enough to hold at least `steps` steps."""
     server = ReplayServer(spec, 1, time.perf_counter)
     for _ in range(-(-steps // sum(len(segment.steps) for segment in unpack_segments(message, STEP)))):
         server.insert(message, None)
@@ -43,12 +43,14 @@ def filled_server(spec: RunSpec, message: bytes, steps: int) -> ReplayServer:
 
 
 def draw(server: ReplayServer, priorities: list | None = None) -> Sample:
+    """Update the given priorities, and draw one request's samples from the shard."""
     sample = server.sample(SampleRequest(priorities or [], NO_WEIGHTS, NO_WEIGHTS.version, NO_WEIGHTS.version))
     assert isinstance(sample, Sample), "the limiter's ratio is too low for this benchmark"
     return sample
 
 
 def record(run: Path, file: Path) -> None:
+    """Write a random choice of the segments in a run's last checkpoint to the file."""
     from brickyard.runs.checkpoints import latest_checkpoint  # needs pydantic, which a bare host lacks
 
     checkpoint = latest_checkpoint(run / "checkpoints", print)

@@ -1,4 +1,4 @@
-"""Bytes a step: load a run's saved replay into a shard, and compare its own count with the growth of the process."""
+"""Measures the bytes that a step takes in the replay, by the shard's own count and by the process's growth."""
 
 import time
 from pathlib import Path
@@ -14,7 +14,10 @@ from brickyard.runs.config import load_settings
 
 
 def main(run: Path, rounds: int = 3) -> None:
-    """Each round replaces the whole table, so that the allocator's fragmentation shows."""
+    """Load RUN's saved replay into a shard several times.
+
+    If that replay was full, each round replaces all of the last, so memory lost to fragmentation is counted too.
+    """
     checkpoint = latest_checkpoint(run / "checkpoints", print)
     if checkpoint is None:
         raise SystemExit(f"{run} has no checkpoint")

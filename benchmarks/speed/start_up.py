@@ -1,4 +1,4 @@
-"""Seconds to a run's first step and first update, seconds to add an actor, and that actor's memory."""
+"""Measures the seconds to a run's first step and first update, the seconds to add an actor, and their memory."""
 
 import subprocess
 import sys
@@ -14,6 +14,7 @@ from benchmarks.harness import LAUNCH, Driver, role
 
 
 def measure(preset: str, launch: list[str], settle_seconds: float) -> str:
+    """Start a run with the `launch` command, add an actor to it, and return a line of results."""
     with tempfile.TemporaryDirectory() as scratch:
         out, began = Path(scratch, "run"), time.monotonic()
         with Driver(out, "train", preset, "--steps", 10**9, "--out", out, launch=launch) as driver:
@@ -43,6 +44,7 @@ def main(
     rounds: int = 2,
     settle_seconds: Annotated[float, typer.Option(help="How long the new actor plays before memory is read.")] = 3,
 ) -> None:
+    """Measure each of the PRESETS, which are names or config files, on a Ray of its own."""
     clones = {"this clone": LAUNCH} | ({beside.name: [sys.executable, str(beside / "launch.py")]} if beside else {})
     for preset in presets * rounds:
         for name, launch in clones.items():

@@ -1,4 +1,4 @@
-"""Timing a piece of work."""
+"""Helpers that measure how much work a function does in a second."""
 
 import time
 from collections.abc import Callable
@@ -8,7 +8,7 @@ TURN_SECONDS = 0.25
 
 
 def rate(work: Callable[[], int], seconds: float, warm_ups: int = 2) -> float:
-    """Units a second, where each call returns how many it did."""
+    """Call `work` for about `seconds`, and return the units done in a second. Each call returns how many it did."""
     for _ in range(warm_ups):
         work()
     start, done = time.perf_counter(), 0
@@ -18,6 +18,6 @@ def rate(work: Callable[[], int], seconds: float, warm_ups: int = 2) -> float:
 
 
 def rates(works: list[Callable[[], int]], seconds: float) -> list[float]:
-    """Each for about `seconds`, in short turns, so that a machine whose speed drifts slows them all alike."""
+    """Return the rate of each function. They take short turns, so a drift in the machine's speed affects all alike."""
     turns = [[rate(work, TURN_SECONDS, 1) for work in works] for _ in range(1 + round(seconds / TURN_SECONDS))]
     return [fmean(column) for column in zip(*turns, strict=True)]
