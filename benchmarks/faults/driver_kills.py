@@ -35,7 +35,8 @@ def main(out: Path, kills: int = 20, seed: int = 0, most_wait_seconds: float = 3
     for kill in range(kills):
         with driver:
             driver.until_learning(actors=1)
-            driver.until(lambda _: driver.events("checkpoint"))  # or a resume would start from the first step
+            # Without a checkpoint, a resume would start again from the first step.
+            driver.until(lambda _, driver=driver: driver.events("checkpoint"))  # type: ignore[misc]
             family += driver.descendants()
             time.sleep(chance.uniform(0, most_wait_seconds))
             deadline = time.monotonic() + 10
