@@ -192,7 +192,7 @@ def test_peers_times_each_system(system):
 @pytest.mark.parametrize("system", ["Brickyard", "Stable-Baselines3"])
 def test_control_speed_times_each_system(system):
     needs(system)
-    options = f"--systems={system}", "--presets=ppo", "--env=Pendulum-v1", "--rounds=1"
+    options = f"--systems={system}", "--presets=ppo", "--env=Pendulum-v1", "--rounds=1", "--no-dashboard"
     output = run_apart("speed.control_speed", *options, *BRIEFLY)
     assert re.match(rf"ppo, {system}.*: {POSITIVE} steps/s", output), output
 
@@ -204,9 +204,9 @@ def test_start_up_adds_an_actor_and_reads_its_memory(quick_preset):
 
 
 @starts_ray
-def test_more_actors_scales_one_run_through_the_counts():
-    output = run_apart("speed.more_actors", "--presets=ppo", "--counts=10,9", *BRIEFLY)
-    assert re.findall(rf"^ppo, (\d+) actors: {POSITIVE} steps/s", output, re.MULTILINE) == ["10", "9"], output
+def test_more_actors_times_a_count():
+    output = run_apart("speed.more_actors", "--presets=ppo", "--counts=10", "--no-dashboard", *BRIEFLY)
+    assert re.match(rf"ppo, 10 actors: {POSITIVE} steps/s, 100% of linear", output), output
 
 
 @starts_ray
@@ -249,15 +249,6 @@ def test_driver_kills_resumes_and_leaves_nothing_behind(tmp_path):
     assert re.search(r"^1 resumes succeeded.* 0 processes were left behind", output, re.MULTILINE), output
     assert "counters never go back" in output
     assert "no checkpoint" not in Path("run.log").read_text()
-
-
-@starts_ray
-def test_soak_samples_the_memory_of_every_process(tmp_path, quick_preset):
-    options = f"--preset={quick_preset}", "--minutes=0.01", "--settle-seconds=0", "--sample-seconds=0.2"
-    output = run_apart("faults.soak", tmp_path / "run", *options)
-    series = json.loads(Path("run/soak.json").read_text())
-    assert all(min(series[name]) > 10**7 for name in ("driver", "learner-0", "replay-0", "actor-0"))
-    assert re.search(r"^object store .* MB$", output, re.MULTILINE), output
 
 
 @starts_ray

@@ -1,1 +1,1 @@
-"""Checks of how a run stands up to killed processes, long hours and a changing cluster."""
+"""Checks of how a run stands up to killed processes and a changing cluster, and of its monitoring."""

@@ -56,12 +56,13 @@ def main(
     batch_size: Annotated[int, typer.Option(help="0 keeps the preset's.")] = 0,
     systems: str = f"{OURS},{PEER}",
     settle_seconds: Annotated[float, typer.Option(help="Brickyard's first, slower updates are not timed.")] = 8,
+    dashboard: bool = True,
 ) -> None:
     """Time the systems in turns, and compare their medians. Lists are separated by commas."""
     if unknown := set(systems.split(",")) - {OURS, PEER}:
         raise typer.BadParameter(f"the systems are {OURS} and {PEER}, not {', '.join(unknown)}")
     reuse_freed_memory()  # as our workers do
-    changes = {"env.id": env, "steps": 10**9, "evaluation.every_steps": 0}
+    changes = {"env.id": env, "steps": 10**9, "evaluation.every_steps": 0, "cluster.dashboard": dashboard}
     changes |= {"learner.batch_size": batch_size} if batch_size else {}
     for preset in presets.split(","):
         settings = make_plan(read_config(preset, changes)).spec.settings

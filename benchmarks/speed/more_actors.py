@@ -36,11 +36,17 @@ def hold(driver: Driver, actors: int, settle_seconds: float, seconds: float) -> 
     return steps / took, f"{samples / steps:.2f} samples a step, CPUs {busy:.0f}% busy, bottleneck {last['bottleneck']}"
 
 
-def main(presets: str = "apex,ppo", counts: str = "32,16,4,1", seconds: float = 30, settle_seconds: float = 3) -> None:
+def main(
+    presets: str = "apex,ppo",
+    counts: str = "32,16,4,1",
+    seconds: float = 30,
+    settle_seconds: float = 3,
+    dashboard: bool = True,
+) -> None:
     """Scale one run of each preset through the counts. Put the largest first, as that shortens the warm-up."""
     actors = [int(count) for count in counts.split(",")]
     for preset in presets.split(","):
-        changes = assignments(WORK[preset] | {"actors.count": actors[0]})
+        changes = assignments(WORK[preset] | {"actors.count": actors[0], "cluster.dashboard": dashboard})
         with tempfile.TemporaryDirectory() as out, Driver.train(Path(out, "run"), preset, *changes) as driver:
             driver.until(lambda status: status.get("steps"))
             rows = {count: hold(driver, count, settle_seconds, seconds) for count in actors}
