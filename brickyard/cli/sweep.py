@@ -22,6 +22,8 @@ VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
 class Sweep:
+    """Runs each unfinished trial in its own process, up to `jobs` at a time."""
+
     def __init__(self, trials: list[Trial], backend: BackendChoice, jobs: int, say: Callable[[str], None]) -> None:
         self._backend = backend
         self._say = say
@@ -32,7 +34,10 @@ class Sweep:
         say(f"{len(trials)} runs, {len(trials) - len(self._waiting)} finished already; {len(self._running)} at a time")
 
     def run(self) -> list[str]:
-        """Returns the failures, which do not end the other runs. A signal checkpoints and ends those under way."""
+        """Run the trials, and return a message for each one that failed. A failure does not stop the others.
+
+        A stop signal makes the running trials save a checkpoint and end.
+        """
         shown_at = time.monotonic()
         with handling_stop_signals(lambda *_: self._stop()):
             while any(self._running) or (self._waiting and not self._stopping):
@@ -51,6 +56,7 @@ class Sweep:
         return self._failures
 
     def _start(self, trial: Trial, slot: int) -> Trial:
+        """Start or resume the trial in this slot, unless it is running already."""
         if trial.folder.is_live():  # left by a sweep that was killed
             self._say(f"{trial.name}: still running")
             return trial
@@ -67,7 +73,8 @@ class Sweep:
             trial.command = Command(
                 list(arguments), Path.cwd(), log, _own_gpu(slot) if self._backend.address is None else None
             )
-        if self._backend.address is None and hasattr(os, "sched_setaffinity"):  # a run sizes itself to its share
+        # Give each slot its own share of the CPUs, to which the run then sizes itself.
+        if self._backend.address is None and hasattr(os, "sched_setaffinity"):
             cpus = sorted(os.sched_getaffinity(0))
             with suppress(OSError):
                 os.sched_setaffinity(trial.command.process.pid, cpus[slot % len(cpus) :: len(self._running)])
@@ -82,6 +89,7 @@ class Sweep:
                 self._running[slot] = None
 
     def _conclude(self, trial: Trial) -> None:
+        """Report how a trial ended. One that an earlier sweep started is queued again if it is unfinished."""
         if trial.command is None and not _is_done(trial):
             self._waiting.insert(0, trial)
         elif trial.command and (said := trial.command.outcome().get("error")) and not self._stopping:
@@ -97,7 +105,10 @@ class Sweep:
 
 
 def _own_gpu(slot: int) -> dict[str, str]:
-    """The variable that deals this machine's GPUs out to the slots in turn. Each run would otherwise take the first."""
+    """Return the environment variable that gives this slot one of the machine's GPUs, assigned round-robin.
+
+    Without it, every run would use the first GPU. With fewer than two GPUs the result is empty.
+    """
     if (count := torch.cuda.device_count()) < 2:
         return {}
     named = os.environ.get(VISIBLE_GPUS)
@@ -105,7 +116,7 @@ def _own_gpu(slot: int) -> dict[str, str]:
 
 
 def _is_done(trial: Trial) -> bool:
-    """As `resume` would judge it."""
+    """Return whether the trial is not running and its last checkpoint meets a limit, as `resume` would judge it."""
     checkpoint = None if trial.folder.is_live() else latest_checkpoint(trial.folder.checkpoints, lambda _: None)
     return bool(checkpoint and limit_met(trial.settings, checkpoint.totals))
 

@@ -1,4 +1,7 @@
-"""Curves as SVG. No text of the user's goes into them: titles and the legend are the page's."""
+"""Drawing the report's curves as SVG charts.
+
+No text from the user goes into a chart: the HTML page supplies the titles and the legend.
+"""
 
 import io
 from typing import NamedTuple
@@ -18,6 +21,8 @@ STYLE = {"svg.fonttype": "none", "font.family": "sans-serif", "axes.spines.top":
 
 
 class Mark(NamedTuple):
+    """How one kind of event is shown: its symbol in the legend, its matplotlib marker, and its explanation."""
+
     symbol: str
     marker: str
     meaning: str
@@ -32,19 +37,19 @@ MARKS = {
 
 
 def pen(index: int) -> tuple[str, str]:
-    """The colour and the line style of a group."""
+    """Return the colour and the line style of the group with this index."""
     return COLOURS[index % len(COLOURS)], DASHES[index // len(COLOURS) % len(DASHES)]
 
 
 def marked(run: Records) -> list[tuple[str, dict]]:
-    """The moments of a run that go on its curves, each with its `steps` and `seconds`."""
+    """Return the events to mark on a run's curves, each as its kind and a record with `steps` and `seconds`."""
     events = [(str(event.get("kind")), event) for event in run.events]
     marks = [(kind, event) for kind, event in events if kind in MARKS and (kind != "start" or event["steps"])]
     return marks + [("solved", line) for line in run.metrics[-1:] if run.solved]
 
 
 def chart(groups: list[Group], key: str, against: str) -> str | None:
-    """None if no run has a point to draw."""
+    """Return an SVG chart of the metric `key` against "steps" or "seconds", or None if no run has a point to draw."""
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         figure = Figure(figsize=(5.4, 3.1), layout="constrained")
         axes = figure.subplots()
@@ -65,6 +70,7 @@ def chart(groups: list[Group], key: str, against: str) -> str | None:
 
 
 def _draw(axes: Axes, group: Group, index: int, key: str, against: str, unit: int) -> bool:
+    """Draw a group's runs, with their mean and range if there are several. Return whether anything was drawn."""
     colour, dash = pen(index)
     drawn = [(run, curve) for run in group.runs if len((curve := run.curve(key, against)).x)]
     for run, curve in drawn:
@@ -84,7 +90,7 @@ def _draw(axes: Axes, group: Group, index: int, key: str, against: str, unit: in
 
 
 def _thinned(curve: Curve) -> Curve:
-    """Means of neighbouring points, so that a week's run makes a page no larger than an hour's."""
+    """Reduce a curve to at most `POINTS` points by averaging neighbours, so that long runs do not bloat the page."""
     if len(curve.x) <= POINTS:
         return curve
     return Curve(*(np.array([part.mean() for part in np.array_split(column, POINTS)]) for column in curve))

@@ -16,7 +16,7 @@ PLAIN_LINE_SECONDS = 10.0
 
 
 class Display:
-    """A closed terminal or pipe does not end the run."""
+    """Prints a run's status and messages. Write errors are ignored, so a closed terminal or pipe does not end a run."""
 
     def __init__(self) -> None:
         self._console = Console(markup=False, highlight=False, emoji=False)

@@ -22,8 +22,10 @@ HEADINGS = ("game", "runs", "score", "lowest", "highest", "human-normalised")
 
 @dataclass(frozen=True)
 class GameTable:
+    """The scores of one configuration in several Atari games, with their human-normalised summary."""
+
     label: str
-    scores: dict[str, list[float]]  # of each game's runs
+    scores: dict[str, list[float]]  # by game: the score of each run
 
     @cached_property
     def normalised(self) -> dict[str, np.ndarray]:
@@ -48,7 +50,7 @@ class GameTable:
 
 
 def game_tables(runs: list[Records]) -> list[GameTable]:
-    """One for each setting that has scores in several of the 57 games."""
+    """Return a table for each configuration that has scores in at least two of the 57 Atari games."""
     evaluated, tables = all_evaluated(runs), []
     scored = [run for run in runs if _game(run) in RANDOM_AND_HUMAN and run.result(evaluated)]
     for terms in sorted(set(map(_terms, scored))):
@@ -63,7 +65,7 @@ def game_tables(runs: list[Records]) -> list[GameTable]:
 
 
 def interquartile_mean(games: list[np.ndarray]) -> float:
-    """The mean of the middle half of all the runs' scores, where every game weighs the same."""
+    """Return the mean of the middle half of all runs' scores, weighted so that every game counts equally."""
     scores = np.concatenate(games)
     weights = np.concatenate([np.full(len(runs), 1 / len(runs) / len(games)) for runs in games])
     order = scores.argsort()
@@ -72,7 +74,11 @@ def interquartile_mean(games: list[np.ndarray]) -> float:
 
 
 def bootstrap_interval(games: list[np.ndarray], of_runs: bool) -> tuple[float, float]:
-    """Each game's runs are drawn anew. One run shows no spread, so unless `of_runs` the games are too."""
+    """Return a 95% bootstrap confidence interval for the interquartile mean.
+
+    Each game's runs are resampled. A single run shows no variance, so if `of_runs` is false the games are resampled
+    too.
+    """
     random, means = np.random.default_rng(0), []
     for _ in range(RESAMPLES):
         drawn = games if of_runs else [games[index] for index in random.integers(len(games), size=len(games))]
@@ -82,17 +88,23 @@ def bootstrap_interval(games: list[np.ndarray], of_runs: bool) -> tuple[float, f
 
 
 def atari_5(normalised: dict[str, float]) -> float:
-    """An estimate of the median over all 57 games (Aitchison et al. 2022), whose weights were fitted to percentages."""
+    """Estimate the median human-normalised score over all 57 games from five of them (Aitchison et al. 2022).
+
+    The paper's weights were fitted to percentages, so the scores are converted to percentages and back.
+    """
     return (math.prod((1 + max(0, 100 * normalised[game])) ** weight for game, weight in ATARI_5.items()) - 1) / 100
 
 
 def _terms(run: Records) -> str:
-    """Scores after runs of other lengths, or with other stickiness, are not of one setting."""
+    """Describe the run's limits and sticky-action probability. Runs that differ in these go in separate tables."""
     limits = [f"{run.settings[key]:,.10g} {key}" for key in LIMITS if run.settings.get(key) is not None]
     return ", ".join([*limits, f"sticky actions {run.sticky_actions:g}"])
 
 
 def _game(run: Records) -> str:
-    """A report imports no module of the user's, so an id of theirs names no game."""
+    """Return the name of the run's Atari game, or "" if it has none.
+
+    A report imports none of the user's modules, so an id that they register is not recognised as a game.
+    """
     spec = gymnasium.registry.get(run.settings["env.id"].removeprefix("ale_py:"))
     return spec.kwargs["game"] if spec and is_atari(spec) and run.sticky_actions is not None else ""

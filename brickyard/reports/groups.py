@@ -28,6 +28,8 @@ PROTOCOL = (
 
 @dataclass(frozen=True)
 class Group:
+    """Runs that count as seeds of one configuration, with a label that tells them from the other groups."""
+
     label: str
     runs: list[Records]
 
@@ -37,6 +39,7 @@ def shown(value: Any) -> str:
 
 
 def differing(runs: list[Records]) -> list[str]:
+    """Return the keys of the settings whose values differ between the runs."""
     keys = dict.fromkeys(key for run in runs for key in run.settings)
     return [
         key for key in keys if len({shown(run.settings.get(key)) for run in runs if has_a_say(run.settings, key)}) > 1
@@ -44,8 +47,13 @@ def differing(runs: list[Records]) -> list[str]:
 
 
 def grouped(runs: list[Records], ignoring: str = "seed") -> list[Group]:
+    """Group the runs by their settings, and label each group with the settings that set it apart.
+
+    The setting `ignoring` never separates groups. Those in `INCIDENTAL` do so only if two runs with the same seed
+    differ in nothing else.
+    """
     keys = [key for key in differing(runs) if not key.startswith(INCIDENTAL) and key != ignoring]
-    # Where one seed was run twice, what differs was varied on purpose.
+    # If the same seed was run twice, whatever differs between those runs was varied on purpose.
     twins: dict[tuple[str, ...], list[Records]] = {}
     for run in runs:
         twins.setdefault(_values(run, [*keys, "seed", ignoring]), []).append(run)
@@ -65,7 +73,7 @@ def grouped(runs: list[Records], ignoring: str = "seed") -> list[Group]:
 
 
 def protocol_warnings(runs: list[Records]) -> list[str]:
-    """What makes these runs' scores mean different things."""
+    """Return a line for each difference in environment or scoring that makes these runs' scores incomparable."""
     values = {key: [run.settings.get(key) for run in runs] for key in differing(runs) if key.startswith(PROTOCOL)}
     values["sticky actions"] = [run.sticky_actions for run in runs if run.sticky_actions is not None]
     distinct = {key: list(dict.fromkeys(map(shown, each))) for key, each in values.items()}
@@ -73,7 +81,7 @@ def protocol_warnings(runs: list[Records]) -> list[str]:
 
 
 def band(curves: list[Curve], held: list[bool]) -> tuple[np.ndarray, np.ndarray]:
-    """Points x [P] and every curve's values there [curves, P], over the span that they all cover.
+    """Interpolate the curves at common points, over the span that they all cover. Returns x [P] and y [curves, P].
 
     A curve that is `held` keeps its last value, so that a run which stopped early as solved does not end the band.
     """
@@ -88,7 +96,10 @@ def _values(run: Records, keys: list[str]) -> tuple[str, ...]:
 
 
 def _telling(keys: list[str], runs: list[Records]) -> list[str]:
-    """A few of the keys, the most telling first, enough to tell all these runs apart."""
+    """Choose a few setting keys that are enough to tell all these runs apart.
+
+    Those in `HEADLINE` are tried first, and then whichever of `keys` separates the most runs.
+    """
     chosen: list[str] = []
 
     def told_apart(*more: str) -> int:
@@ -103,5 +114,5 @@ def _telling(keys: list[str], runs: list[Records]) -> list[str]:
 
 
 def _naturally(text: str) -> list[str | float]:
-    """Orders 5 before 10."""
+    """Return a sort key that compares the numbers in a text by value, so that 5 comes before 10."""
     return [float(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+\.?\d*(?:e-?\d+)?)", text))]

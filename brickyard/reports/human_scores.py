@@ -1,6 +1,6 @@
-"""What random play and a human tester score in the 57 Atari games, from no-op starts and within 108,000 frames.
+"""The scores of random play and of a human tester in the 57 Atari games.
 
-The figures are DeepMind's, from its dqn_zoo.
+They were measured from no-op starts with a limit of 108,000 frames. The figures are DeepMind's, from its dqn_zoo.
 """
 
 RANDOM_AND_HUMAN = {
@@ -65,7 +65,7 @@ RANDOM_AND_HUMAN = {
 
 
 def human_normalised(game: str, score: float) -> float | None:
-    """0 for random play and 1 for the human; None for a game outside the 57."""
+    """Rescale a score so that random play is 0 and the human tester is 1. Return None for a game outside the 57."""
     if game not in RANDOM_AND_HUMAN:
         return None
     random, human = RANDOM_AND_HUMAN[game]

@@ -19,7 +19,7 @@ SHARES = {"learner_waiting": "Learner: learning", "actors_busy": "Actors: playin
 
 
 def write_report(paths: list[Path], out: Path) -> list[str]:
-    """Returns what the page warns of."""
+    """Write the HTML report on the runs in `paths` to `out`, and return the warnings that it shows."""
     runs = read_runs(paths)
     groups, warnings, different = grouped(runs), protocol_warnings(runs), differing(runs)
     ordered = [run for group in groups for run in group.runs]
@@ -45,6 +45,7 @@ def write_report(paths: list[Path], out: Path) -> list[str]:
 
 
 def _wanted_charts(runs: list[Records]) -> list[tuple[str, str, str]]:
+    """Return the title, the metric and the x axis of each chart."""
     keys = dict.fromkeys(key for run in runs for line in run.metrics[-1:] for key in line if key not in UNPLOTTED)
     logged = [key for key in keys if group_of(key) == "learning"]
     return [
@@ -78,7 +79,7 @@ def _summary(group: Group, index: int) -> dict[str, Any]:
 
 
 def _spread(values: list[float], form: str) -> tuple[str, str]:
-    """The mean, and the range if there is one."""
+    """Format the values' mean and their range. The range is empty if both of its ends print the same."""
     if not values:
         return "\N{EN DASH}", ""
     low, mean, high = (format(value, form) for value in (min(values), fmean(values), max(values)))

@@ -1,4 +1,4 @@
-"""A sweep's settings from best to worst, as a table to print and as CSV."""
+"""Ranking a sweep's configurations from best to worst, as a table to print and as CSV."""
 
 import math
 import re
@@ -14,13 +14,15 @@ from brickyard.reports.records import Records, all_evaluated, basis, read_runs
 from brickyard.runs.logs import as_csv
 from brickyard.runs.metrics import figure, info_means
 
-FORMULA = re.compile(r"[=+\-@\t\r]")  # how a spreadsheet's formula begins
+FORMULA = re.compile(r"[=+\-@\t\r]")  # a spreadsheet treats a cell that starts with one of these as a formula
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One row of the ranking: a group of runs and their results."""
+
     group: Group
-    results: list[dict[str, float]]  # of each run that has one
+    results: list[dict[str, float]]  # one for each run that finished with a score
 
     @property
     def scores(self) -> list[float]:
@@ -32,13 +34,16 @@ class Entry:
 
     @property
     def order(self) -> tuple[float, ...]:
-        """Runs that stop when they are solved all score about the same, so there the sooner is the better."""
+        """The sort key, best first: by the share of runs solved, then the median steps to solve, then the mean score.
+
+        Runs that stop once they are solved all score about the same, so among those the sooner is the better.
+        """
         solved, scores = self.solved_steps, self.scores
         return -len(solved) / len(self.group.runs), median(solved or [0]), -fmean(scores or [-math.inf])
 
 
 def write_ranking(paths: list[Path], out: Path) -> str:
-    """Returns the table and its verdict, as text."""
+    """Write the ranking of the runs in `paths` to `out` as CSV, and return the table and its verdict as text."""
     runs = read_runs(paths)
     evaluated = all_evaluated(runs)
     entries = [Entry(group, [r for run in group.runs if (r := run.result(evaluated))]) for group in grouped(runs)]
@@ -94,6 +99,7 @@ def _verdict(entries: list[Entry], runs: list[Records]) -> str:
 
 
 def _as_text(cell: object) -> object:
+    """Prefix a quote to a text that a spreadsheet would otherwise run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
 
 

@@ -1,4 +1,4 @@
-"""Where the images of an episode go: an MP4, a GIF or a window."""
+"""Outputs for the rendered frames of an episode: an MP4 file, a GIF file or a window."""
 
 import os
 from collections.abc import Generator
@@ -11,12 +11,14 @@ from PIL import Image
 
 from brickyard.core.errors import BadInput, RunFailed
 
-SMALLEST_SIDE = 400  # a small image is enlarged to about this, or players would blur it
+SMALLEST_SIDE = 400  # pixels; smaller images are enlarged to about this, or video players would blur them
 MAX_GIF_PIXELS = 400_000_000  # a GIF is put together in memory, at a byte a pixel
-MAX_GIF_RATE = 50  # browsers slow a faster one down
+MAX_GIF_RATE = 50  # frames per second; browsers slow a faster GIF down
 
 
 class Screen(Protocol):
+    """Receives an episode's RGB images one at a time, with their rate in frames per second."""
+
     def show(self, image: np.ndarray, per_second: float) -> None: ...
     def close(self) -> None: ...
 
@@ -27,6 +29,8 @@ def enlarged(image: np.ndarray) -> np.ndarray:
 
 
 class Mp4:
+    """Streams images to an MP4 file through ffmpeg."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._writer: Generator[None, np.ndarray | None] | None = None
@@ -56,6 +60,11 @@ class Mp4:
 
 
 class Gif:
+    """Collects images in memory, and writes them as a GIF on `close`.
+
+    Once it holds `MAX_GIF_PIXELS`, it drops further images and sets `cut_short`.
+    """
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._frames: list[Image.Image] = []
@@ -78,11 +87,13 @@ VIDEOS: dict[str, type[Mp4 | Gif]] = {".mp4": Mp4, ".gif": Gif}
 
 
 class WindowClosed(Exception):
+    """Raised when the user closes the window."""
+
     pass
 
 
 class Window:
-    """Plays at the environment's own speed."""
+    """Shows images in a pygame window, at the environment's own frame rate."""
 
     def __init__(self, title: str) -> None:
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")

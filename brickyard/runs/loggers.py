@@ -1,4 +1,4 @@
-"""Where a run's curves go as it trains: TensorBoard, and Weights & Biases."""
+"""Loggers that record a run's curves as it trains, for TensorBoard and for Weights & Biases."""
 
 import secrets
 import time
@@ -31,38 +31,47 @@ UNPLOTTED = ("steps", "score_games", "score_epsilon", "bottleneck")
 
 
 class Logger(Protocol):
+    """A destination for scalars and images, each logged against the run's count of environment steps."""
+
     def scalars(self, steps: int, values: Mapping[str, float]) -> None: ...
     def image(self, steps: int, tag: str, pixels: np.ndarray) -> None: ...
     def close(self) -> None: ...
 
 
 def group_of(key: str) -> str:
-    """What no group lists is something that the algorithm logs."""
+    """Return the chart group of a metric. A key outside `GROUPS` and `info/` is the algorithm's, under "learning"."""
     return next(
         (group for group, keys in GROUPS.items() if key in keys), "info" if key.startswith("info/") else "learning"
     )
 
 
 def tagged(metrics: Mapping[str, Any]) -> dict[str, float]:
-    """A line of metrics under its tags."""
+    """Return the plottable values of a line of metrics, keyed by tags of the form `group/name`."""
     plotted = ((key, value) for key, value in metrics.items() if value is not None and key not in UNPLOTTED)
     return {f"{group_of(key)}/{key.removeprefix('info/')}": value for key, value in plotted}
 
 
 def side_by_side(observation: np.ndarray, image: ImageShape) -> np.ndarray:
-    """An observation's frames, oldest on the left, as [height, width, 3]."""
+    """Lay out an observation's frames as one RGB image [height, width, 3], with the oldest on the left."""
     strip = np.hstack(list(observation.reshape(image)))
     return strip[..., :3] if image.colours >= 3 else strip[..., :1].repeat(3, axis=2)
 
 
 class TensorBoard:
-    """It writes on the caller's thread: a full disk ends that of torch's writer with a traceback."""
+    """Writes TensorBoard event files into the run's folder.
+
+    It writes on the caller's thread. Torch's writer uses a background thread, which a full disk ends with a traceback.
+    """
 
     def __init__(self, folder: Path, first_step: int) -> None:
-        """What an earlier driver wrote past `first_step` is hidden, as the run has gone back to its checkpoint."""
+        """Start a new event file.
+
+        It hides the events that an earlier driver wrote past `first_step`, because a resumed run has gone back to its
+        checkpoint.
+        """
         from tensorboard.compat.proto.event_pb2 import Event, SessionLog
         from tensorboard.summary.writer.record_writer import RecordWriter
-        from torch.utils.tensorboard import summary  # takes half a second
+        from torch.utils.tensorboard import summary  # imported late, because it takes half a second
 
         (folder := folder / "tensorboard").mkdir(exist_ok=True)
         self._event, self._summary = Event, summary
@@ -85,10 +94,12 @@ class TensorBoard:
 
 
 class WeightsAndBiases:
-    def __init__(self, folder: Path, settings: Settings) -> None:
-        import wandb  # an extra
+    """Logs to Weights & Biases. A resumed run continues the same W&B run."""
 
-        identity = folder / "wandb" / "id"  # so that a resumed run goes on in the same place
+    def __init__(self, folder: Path, settings: Settings) -> None:
+        import wandb  # an optional dependency
+
+        identity = folder / "wandb" / "id"  # stores the W&B run id, for a resumed run to reuse
         identity.parent.mkdir(exist_ok=True)
         if not identity.exists():
             identity.write_text(secrets.token_hex(8))
@@ -103,7 +114,8 @@ class WeightsAndBiases:
             reinit="create_new",
             settings=wandb.Settings(console="off", quiet=True, login_timeout=30),
         )
-        self._run.define_metric("*", step_metric="steps")  # W&B's own step may never go back, and ours can
+        # W&B's own step must never decrease, but ours does when a run resumes from a checkpoint.
+        self._run.define_metric("*", step_metric="steps")
 
     def scalars(self, steps: int, values: Mapping[str, float]) -> None:
         self._run.log({"steps": steps, **values})

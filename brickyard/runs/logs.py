@@ -1,4 +1,4 @@
-"""The files of a run that only grow: metrics, episodes, evaluations and events."""
+"""Writing and reading a run's append-only log files: metrics, episodes, evaluations and events."""
 
 import csv
 import errno
@@ -19,14 +19,14 @@ EPISODE_COLUMNS = ("steps", "score", "length", "epsilon", "actor", "truncated", 
 
 
 def whole_lines(path: Path) -> str:
-    """The text of a log that may be growing, or that is not begun, without a line that is only half there."""
+    """Return a log's text without any half-written last line, or "" if the file does not exist yet."""
     return path.read_text("utf-8-sig", errors="replace").rpartition("\n")[0] if path.exists() else ""
 
 
 def read_lines(path: Path, needs: tuple[str, ...] = (), side_file: bool = False) -> list[dict[str, Any]]:
-    """A JSON Lines log. Each line must have a number under each key in `needs`.
+    """Read a JSON Lines log, in which each line must have a number under every key in `needs`.
 
-    A damaged line of a `side_file` is left out.
+    A damaged line raises `BadInput`, or is skipped if `side_file` is true.
     """
     lines = []
     for number, text in enumerate(whole_lines(path).split("\n"), 1):
@@ -49,13 +49,18 @@ def as_csv(rows: Iterable[Iterable[object]]) -> str:
 
 
 class Logs:
+    """Appends to the log files in a run's folder."""
+
     def __init__(self, folder: Path, sizes: Mapping[str, int], info_keys: tuple[str, ...] = ()) -> None:
-        """Go on from the `sizes` that a checkpoint recorded. What came after moves to `rolled-back/`."""
+        """Cut the metrics and episodes back to the `sizes`, in bytes, that a checkpoint recorded.
+
+        Whatever was written after that is moved to `rolled-back/`.
+        """
         self._folder = folder
         self._info_keys = info_keys
         for name in (METRICS, EPISODES):
             self._roll_back(name, sizes.get(name, 0))
-        for name in (EVALUATIONS, EVENTS):  # these stay, but for a line that a crash cut short
+        for name in (EVALUATIONS, EVENTS):  # these are kept whole, except for a line that a crash cut short
             self._roll_back(name, sys.maxsize)
         if (folder / EPISODES).stat().st_size == 0:
             self._append(EPISODES, as_csv([[*EPISODE_COLUMNS, *(f"info/{key}" for key in info_keys)]]))
@@ -92,6 +97,10 @@ class Logs:
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), file.name)
 
     def _roll_back(self, name: str, size: int) -> None:
+        """Truncate a log to `size` bytes, and append what was cut off to the file of that name in `rolled-back/`.
+
+        A log that is shorter than `size` is truncated to its last whole line.
+        """
         with (self._folder / name).open("a+b") as file:
             if file.seek(0, os.SEEK_END) < size:  # a power cut took the end, perhaps in the middle of a line
                 file.seek(0)

@@ -1,4 +1,4 @@
-"""What the driver's loop needs of whatever moves the roles: one process, or Ray."""
+"""The interface between the driver's loop and a back end, which runs the roles in one process or on Ray."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
@@ -10,22 +10,25 @@ Submit = Callable[[Callable[[], Any]], Future]
 
 
 class Backend(Protocol):
-    """It passes each role's reports to the run. What its `ask_` methods return may raise `WorkerLost`."""
+    """Runs the actors, the replay shards and the learner, and passes their reports to the run.
+
+    The `ask_` methods return functions or iterables that fetch the data. Using those may raise `WorkerLost`.
+    """
 
     def advance(self, actors: int) -> None:
-        """Move the roles for a moment, with this many actors."""
+        """Let the roles work for a short while, with this many actors."""
 
     def drain(self) -> None:
-        """Have the actors hand in what they hold and leave, and hear every report that is due."""
+        """Make the actors send the data that they hold and exit, and collect every outstanding report."""
 
     def idle(self) -> None:
-        """Keep the learner and the shards alive for a moment, with no learning."""
+        """Keep the learner and the shards alive for a short while, without learning."""
 
     def workers(self) -> list[Status]: ...
 
     @property
     def learner_incarnation(self) -> int | None:
-        """None while there is no learner to ask."""
+        """The incarnation of the current learner, or None while no learner is available."""
 
     @property
     def can_checkpoint(self) -> bool: ...
@@ -35,6 +38,6 @@ class Backend(Protocol):
     def ask_pages(self) -> list[Iterable[bytes]]: ...
 
     def helper(self, name: str) -> Submit:
-        """Where work is done that waits on the disk, the network or an environment."""
+        """Return a function that submits slow work, such as waiting on the disk, the network or an environment."""
 
     def close(self) -> None: ...

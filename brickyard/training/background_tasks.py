@@ -1,4 +1,4 @@
-"""What the driver does beside moving the roles: checkpoints, the policy file, and evaluations for `stop_at_score`."""
+"""The driver's background tasks: saving checkpoints, saving the policy file, and evaluating for `stop_at_score`."""
 
 import time
 from collections.abc import Callable
@@ -15,9 +15,10 @@ RETRY_SECONDS = 2.0
 
 
 class BackgroundTasks:
-    """Through Ray each runs on a thread, and never delays a heartbeat.
+    """Starts the background tasks when they are due, and collects their results.
 
-    None needs a deadline: a call to a silent worker fails when the fleet gives that worker up.
+    On Ray each task runs on a thread, so it never delays a heartbeat. None needs a deadline: a call to an unresponsive
+    worker fails once the fleet declares that worker lost.
     """
 
     def __init__(self, run: Run, backend: Backend) -> None:
@@ -31,7 +32,7 @@ class BackgroundTasks:
 
     @property
     def pausing(self) -> bool:
-        """After a worker was lost in the middle of a task, so that the fleet has time to notice."""
+        """Whether new tasks are held back after a task lost a worker, to give the fleet time to notice the loss."""
         return time.monotonic() < self._retry_at
 
     def start_those_due(self) -> None:
@@ -49,7 +50,7 @@ class BackgroundTasks:
             self._start("evaluation", lambda: (snapshot := latest(), stopping.confirm(snapshot)))
 
     def start_checkpoint(self, last: bool = False) -> Future[None]:
-        """If the disk refuses the `last`, that is for the caller to say."""
+        """Start writing a checkpoint. If it is the `last` of the run, the caller must report any disk error itself."""
         self._is_last = last
         save, state, pages = self._run.begin_checkpoint(), self._backend.ask_state(), self._backend.ask_pages()
         return self._start("checkpoint", lambda: save(state(), pages))
@@ -59,9 +60,10 @@ class BackgroundTasks:
         self._start("policy", lambda: self._run.save_policy(latest()))
 
     def collect(self) -> bool:
-        """Take in the tasks that have ended. Returns whether anything is still being saved.
+        """Handle the tasks that have finished, and return whether a checkpoint or the policy is still being saved.
 
-        One that a lost worker or the disk spoilt is tried again later. Any other error would only come again.
+        A task that lost a worker, or a checkpoint that met a disk error, is tried again later. Any other error is
+        raised, since it would only happen again.
         """
         for name in [name for name, task in self._under_way.items() if task.done()]:
             try:
@@ -83,7 +85,10 @@ class BackgroundTasks:
         return bool(self._under_way.keys() - {"evaluation"})
 
     def close(self) -> None:
-        """Call once the workers are dismissed. An environment that hangs in an evaluation is left behind."""
+        """Cancel any evaluation, and wait up to `PARTING_SECONDS` for the running tasks.
+
+        Call this after the workers have been shut down. An evaluation whose environment hangs is abandoned.
+        """
         self._run.cancel_early_stopping()
         wait(self._under_way.values(), PARTING_SECONDS)
 

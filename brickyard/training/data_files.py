@@ -1,4 +1,7 @@
-"""The data files that an environment needs on other nodes: those that it is seen to read, and those of `env.files`."""
+"""Finding the data files that an environment needs on other nodes.
+
+These are the files that it is seen to read, and those listed in `env.files`.
+"""
 
 import os
 import sys
@@ -16,7 +19,7 @@ _watching: list[set[str]] = []
 
 @contextmanager
 def noticing_reads() -> Iterator[set[str]]:
-    """The paths that Python opens for reading in this block. What a C library opens by itself goes unseen."""
+    """Collect the paths that Python opens for reading in this block. Files that a C library opens are not seen."""
     _listen()
     _watching.append(paths := set[str]())
     try:
@@ -26,7 +29,7 @@ def noticing_reads() -> Iterator[set[str]]:
 
 
 def named_files(names: Iterable[str], folder: Path) -> list[Path]:
-    """Those of `env.files`, relative to the folder of the user's modules."""
+    """Return every file that `env.files` covers, relative to `folder`, which holds the user's modules."""
     files: set[Path] = set()
     for name in names:
         path = Path(os.path.normpath(folder / name))
@@ -43,10 +46,11 @@ def named_files(names: Iterable[str], folder: Path) -> list[Path]:
 
 
 def noticed_files(read: Iterable[str], folder: Path) -> list[Path]:
-    """The data among what was read below that folder; or none, if it is too much to send.
+    """Return the data files under `folder` that were `read`, and others like them, relative to `folder`.
 
-    A trial reads only some of a folder's files, and a worker that lists the folder must not find only those. So each
-    brings all of its type: those beside it, or in a subfolder those anywhere in that.
+    A trial of the environment may read only some of a folder's files, but a worker that lists the folder must find them
+    all. So each file brings along all others with its suffix: those beside it if it is directly in `folder`, and
+    otherwise those anywhere under the same top-level subfolder. If the total exceeds `MAX_BYTES`, the result is empty.
     """
     libraries = [path for path in map(Path, sys.path) if path != folder and path.is_relative_to(folder)]
     files = {
@@ -63,7 +67,7 @@ def noticed_files(read: Iterable[str], folder: Path) -> list[Path]:
 
 @cache
 def _listen() -> None:
-    """Once, as an audit hook cannot be removed."""
+    """Install the audit hook. This happens only once, because such a hook cannot be removed."""
     sys.addaudithook(_hear)
 
 

@@ -7,11 +7,14 @@ from brickyard.runs.metrics import Totals, figure
 
 
 class Ending(NamedTuple):
+    """The state in which a run ended, and the reason to show to the user."""
+
     state: Literal["finished", "stopped", "failed"]
     reason: str
 
 
 def limit_met(settings: Settings, totals: Totals) -> str | None:
+    """Return a description of the target score or limit that the run has reached, or None if it has reached none."""
     score, target = totals.solved_score, settings.stop_at_score
     if score is not None and target is not None and score >= target:
         return f"solved: an evaluation gave {figure(score)}"
@@ -22,7 +25,7 @@ def limit_met(settings: Settings, totals: Totals) -> str | None:
 
 
 def progress(settings: Settings, totals: Totals) -> float:
-    """The share of the way to the nearest limit, and 0 with none."""
+    """Return how far the run is towards its nearest limit, from 0 to 1. A run with no limit stays at 0."""
     pairs = (
         (totals.steps, settings.steps),
         (totals.episodes, settings.episodes),

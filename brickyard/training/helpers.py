@@ -1,4 +1,4 @@
-"""Two places to have work done: here and now, or on a thread."""
+"""Two ways to run a function and get a future for its result: immediately, or on a background thread."""
 
 import threading
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from brickyard.core.heap import release_free_memory
 
 
 def at_once(work: Callable[[], Any], future: Future | None = None) -> Future:
+    """Run `work` on the calling thread, and return a future that holds its result or its exception."""
     future = future or Future()
     try:
         future.set_result(work())
@@ -19,10 +20,10 @@ def at_once(work: Callable[[], Any], future: Future | None = None) -> Future:
 
 
 class HelperThread:
-    """Does one piece of work after another.
+    """Runs the submitted functions one after another on a single daemon thread.
 
-    An executor's thread would keep the process from exiting while it hangs, and a new thread for each piece would
-    leave its buffers in another of malloc's arenas each time.
+    An executor's thread would keep the process from exiting while its work hangs. A new thread for each function would
+    leave its buffers in a different malloc arena each time.
     """
 
     def __init__(self, name: str) -> None:
@@ -36,5 +37,6 @@ class HelperThread:
 
     def _serve(self) -> None:
         while True:
-            at_once(*self._queue.get())  # held no longer: its references would keep weights in the object store
+            # Keep no reference to finished work, which would pin its weights in Ray's object store.
+            at_once(*self._queue.get())
             release_free_memory()

@@ -1,4 +1,4 @@
-"""The back end of one process: the same roles and messages in a fixed order, so that a seed repeats exactly."""
+"""The back end that runs a whole training run in one process."""
 
 import os
 import time
@@ -24,7 +24,9 @@ from brickyard.training.run import Run
 
 
 class LocalBackend:
-    can_checkpoint = True  # unless an update was broken off
+    """Calls the roles in a fixed order, with the same messages as on Ray, so that a seed repeats exactly."""
+
+    can_checkpoint = True  # false during an update, and stays false if the update is interrupted
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -48,7 +50,10 @@ class LocalBackend:
         self._messages = 0
 
     def advance(self, actors: int) -> None:
-        """One request's worth at a time, so that no replay ratio keeps the loop from its limits and requests."""
+        """Learn from one request's data if it is available, and otherwise step the actors once.
+
+        Doing so little per call lets the loop check its limits and the user's requests often, at any replay ratio.
+        """
         self._rescale(actors)
         if not self._learn():
             self._play()
@@ -59,7 +64,7 @@ class LocalBackend:
         self._report()
 
     def idle(self) -> None:
-        """Nothing here dies by itself."""
+        """Do nothing, since roles in this process need no keeping alive."""
 
     def workers(self) -> list[Status]:
         here = {"node": "127.0.0.1", "pid": os.getpid()}
@@ -109,7 +114,10 @@ class LocalBackend:
             shard.set_actors(range(count))
 
     def _play(self) -> None:
-        """One step of every actor that has leave. The learner has just used all its credit, so none is paused."""
+        """Step once every actor that has permission to play.
+
+        The learner has just used up its credit, so the rate limiter is not pausing any actor.
+        """
         for index, actor in enumerate(self._actors):
             if actor.outbox_steps or actor.version != self._weights.version or not actor.can_play:
                 self._deliver(index)
@@ -117,6 +125,7 @@ class LocalBackend:
                 actor.step(self._ladder(index))
 
     def _deliver(self, index: int) -> None:
+        """Send an actor's segments to the next shard, and give the actor the weights and tickets in the reply."""
         actor, shard = self._actors[index], list(self._shards.values())[self._messages % len(self._shards)]
         self._messages += bool(actor.outbox_steps)
         reply = shard.insert(actor.take_message(), actor.version, index)
@@ -125,6 +134,7 @@ class LocalBackend:
         actor.hold(reply.permit.tickets)
 
     def _learn(self) -> bool:
+        """Ask the shards for data and learn from all of it. Return False if they have none to serve yet."""
         learner, client = self._learner, self._client
         for key, shard in self._shards.items():
             if client.wants(key):
@@ -145,7 +155,7 @@ class LocalBackend:
     def _report(self) -> None:
         for index, actor in enumerate(self._actors):
             report = actor.report(self._ladder(index), self._run.wants_frames)
-            report.times["total"] /= len(self._actors)  # they take turns, so together they are one role's time
+            report.times["total"] /= len(self._actors)  # the actors take turns, so they share the elapsed time
             self._run.hear_actor(index, report)
         for index, shard in enumerate(self._shards.values()):
             self._run.hear_replay(index, shard.report())

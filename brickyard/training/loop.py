@@ -1,4 +1,4 @@
-"""The driver's loop, whichever back end moves the roles."""
+"""The driver's main loop, which is the same for every back end."""
 
 import time
 from collections.abc import Callable
@@ -13,6 +13,7 @@ REPLACEMENT_SECONDS = 60.0
 
 
 def train(run: Run, backend: Backend) -> Ending:
+    """Advance the back end until the run ends, then save the policy and a last checkpoint, and close the back end."""
     tasks = BackgroundTasks(run, backend)
     try:
         while not (ending := run.ending()):
@@ -35,7 +36,7 @@ def train(run: Run, backend: Backend) -> Ending:
 
 
 def _finish_learning(run: Run, backend: Backend) -> None:
-    """The last steps may have completed an update's trajectories."""
+    """Drain the actors, and run any on-policy update whose trajectories the last steps completed."""
     run.cancel_early_stopping()
     backend.drain()
     if run.update_due and not run.stop_reason:
@@ -46,7 +47,11 @@ def _finish_learning(run: Run, backend: Backend) -> None:
 
 
 def _save_what_is_well(run: Run, backend: Backend, tasks: BackgroundTasks, error: Exception) -> None:
-    """A learner that came by a non-finite value may have gone wrong before it, so then the last checkpoint stays."""
+    """Try to save the policy and a checkpoint of a run that is failing with `error`.
+
+    Nothing is saved after a non-finite value: the learner may have gone wrong before that value appeared, so the
+    previous checkpoint is kept.
+    """
     if run.totals.updates and backend.can_checkpoint and not isinstance(error, NonFinite):
         try:
             _save_everything(run, backend, tasks, backend.learner_incarnation)
@@ -55,7 +60,11 @@ def _save_what_is_well(run: Run, backend: Backend, tasks: BackgroundTasks, error
 
 
 def _save_everything(run: Run, backend: Backend, tasks: BackgroundTasks, learner: int | None) -> None:
-    """A lost learner or shard is still replaced, so that the other's state is not lost with it."""
+    """Save the policy and the last checkpoint, retrying until a deadline if a worker is lost.
+
+    A lost learner or shard is still replaced at this stage, so that the state of the others is not lost with it.
+    `learner` is the incarnation that did the training.
+    """
     deadline = time.monotonic() + run.settings.cluster.silence_seconds + REPLACEMENT_SECONDS
 
     def idle_until(done: Callable[[], bool]) -> None:
@@ -68,7 +77,7 @@ def _save_everything(run: Run, backend: Backend, tasks: BackgroundTasks, learner
             raise RunFailed("the learner or a replay shard is missing, so there is no last checkpoint")
         if tasks.solution:
             run.save_policy(tasks.solution)
-        elif backend.learner_incarnation == learner:  # a successor knows less than the policy on disk
+        elif backend.learner_incarnation == learner:  # a replacement learner's weights are older than the saved policy
             tasks.start_saving_policy()
         last = tasks.start_checkpoint(last=True)
         idle_until(last.done)

@@ -11,7 +11,7 @@ MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def usable_cpus() -> int:
-    """The least of the affinity mask, the cgroup quotas and Slurm's grant."""
+    """Return how many CPUs this process may use: the least of its affinity mask, cgroup quotas and Slurm allocation."""
     limits: list[float] = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     quotas = [text.split() for text in _cgroup_values("", "cpu.max")]
     quotas += map(
@@ -23,7 +23,7 @@ def usable_cpus() -> int:
 
 
 def usable_memory_bytes() -> int:
-    """The least of the free memory, the cgroup limits and Slurm's grant."""
+    """Return the least of the machine's available memory, this process's cgroup limits and its Slurm allocation."""
     ceilings = [*_cgroup_values("", "memory.max"), *_cgroup_values("memory", "memory.limit_in_bytes")]
     limits = [int(text) for text in ceilings if text.isdigit()]
     limits += [megabytes * 2**20 for megabytes in _slurm("SLURM_MEM_PER_NODE")]
@@ -36,7 +36,10 @@ def _slurm(variable: str) -> list[int]:
 
 
 def _cgroup_values(controller: str, name: str) -> Iterator[str]:
-    """A file's text in this process's cgroup and those above it. Version 2's one hierarchy is the controller ""."""
+    """Yield the text of the file `name` in this process's cgroup and in each of its ancestors.
+
+    For cgroup v2, which has a single hierarchy, pass an empty `controller`.
+    """
     for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else []:
         _, controllers, path = line.split(":", 2)
         if controller in controllers.split(","):

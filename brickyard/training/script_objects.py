@@ -1,4 +1,4 @@
-"""Naming what a script defines, and making it known to the other processes of a run."""
+"""Naming the classes and functions that a user's script defines, and sharing them with a run's other processes."""
 
 import hashlib
 import sys
@@ -21,7 +21,11 @@ MAX_PICKLE_BYTES = 100_000_000
 
 @contextmanager
 def named(env: str | Callable[..., gymnasium.Env] | None) -> Iterator[str | None]:
-    """The `env.id` for a class or a function. One that cannot be imported gets a mark that tells closures apart."""
+    """Yield the `env.id` for an environment that is given as a class or a function. An id or None passes through.
+
+    One that cannot be imported is registered as a script object. Its id ends in a hash, which tells apart closures that
+    have the same name.
+    """
     if env is None or isinstance(env, str):
         yield env
         return
@@ -40,7 +44,10 @@ def named(env: str | Callable[..., gymnasium.Env] | None) -> Iterator[str | None
 
 @contextmanager
 def sharing_script_objects(settings: Settings) -> Iterator[list[str]]:
-    """Gives the names of those that cannot be pickled, which no other process will know."""
+    """Within this block, register the script's objects that the settings name, so that other processes can get them.
+
+    Yields the names of those that cannot be pickled, which no other process will know.
+    """
     env = settings.env
     names = [env.id, settings.algorithm.name, settings.network.torso, *(name for name, _ in env.wrapper_calls)]
     spec = find_spec(env.id)
@@ -54,7 +61,11 @@ def sharing_script_objects(settings: Settings) -> Iterator[list[str]]:
 
 @contextmanager
 def _keeping(objects: dict[str, Any]) -> Iterator[None]:
-    """Afterwards a closure stays known as it was, for an evaluation or a resume. The others have names of their own."""
+    """Register these objects and their pickles for the duration of the block.
+
+    An object whose name ends in a hash, such as a closure, stays registered afterwards as it was pickled, for a later
+    evaluation or resume. The others can be found again by their own names.
+    """
     new = {name: each for name, each in objects.items() if name not in script_objects.live}
     script_objects.live |= new
     script_objects.pickles |= {name: pickled for name, each in new.items() if (pickled := _pickle(each))}
@@ -69,6 +80,7 @@ def _keeping(objects: dict[str, Any]) -> Iterator[None]:
 
 
 def _pickle(value: Any) -> bytes | None:
+    """Return the pickled value, or None if it cannot be pickled or is larger than `MAX_PICKLE_BYTES`."""
     with suppress(Exception):  # a lock, a socket, or whatever a user's __reduce__ raises
         return pickled if len(pickled := cloudpickle.dumps(value)) <= MAX_PICKLE_BYTES else None
     return None

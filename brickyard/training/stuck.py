@@ -1,4 +1,7 @@
-"""A run in one process whose environment hangs. Nothing can replace it, so the run says where, and can be stopped."""
+"""Handling an environment that hangs in a single-process run.
+
+There is no worker to replace, so the run reports where the environment is stuck, and can still be stopped.
+"""
 
 import os
 import sys
@@ -11,19 +14,22 @@ from brickyard.training.background_tasks import BackgroundTasks
 from brickyard.training.ending import Ending
 from brickyard.training.run import Run
 
-INTERRUPTS = 10  # that native code may ignore, one at each look, before the process is ended
+INTERRUPTS = 10  # how many interrupts, one per poll, native code may ignore before the process is ended
 
 
 @contextmanager
 def attending_while_stuck(run: Run, backend: Backend) -> Iterator[None]:
-    """The loop's thread is within the environment meanwhile, so the watching thread may stand in for it."""
+    """Within this block, keep the run's status current and honour stop requests while the environment hangs.
+
+    The stall watcher's thread does this. It can safely stand in for the loop's thread, which is inside the environment.
+    """
     interrupts, lasted, longest = 0, 0.0, 0.0
 
     def attend(stall: stalls.Stall) -> None:
         nonlocal interrupts, lasted, longest
         if not stall.reports:
             run.warn(f"{stall}\nThe run waits for it; `stop` or Ctrl-C saves the run and ends it")
-            interrupts, longest = 0, max(longest, lasted)  # the one before returned in the end
+            interrupts, longest = 0, max(longest, lasted)  # the previous stalled call did return in the end
         lasted = stall.seconds
         run.tick_while_stuck(f"the environment has not returned for {lasted:.0f} s")
         out_of_time = run.settings.minutes and run.totals.seconds >= 60 * run.settings.minutes
