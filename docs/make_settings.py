@@ -19,8 +19,8 @@ What a file leaves out has the default below. The presets in `configs/` are such
 `brickyard train PRESET --dry-run` prints one with every value filled in. [usage.md](usage.md#config-files) says how a
 file extends another.
 
-Each algorithm has keys of its own, listed last. Any algorithm accepts those of `dqn` and `reinforce`, and ignores what
-it has no use for, so a file may extend a preset and change the algorithm.
+Each algorithm has keys of its own, listed last. Another algorithm's key is refused. A file may still extend a preset
+and change the algorithm: the preset's keys that the new one lacks are dropped.
 
 `docs/make_settings.py` writes this page.
 """

@@ -15,7 +15,7 @@ from brickyard.core.segments import unpack_segments
 from brickyard.learner.hardware import Hardware
 from brickyard.learner.learner import Learner
 from brickyard.runs.checkpoints import latest_checkpoint
-from brickyard.runs.config import read_config
+from brickyard.runs.config import load_settings, read_config, with_algorithm_defaults
 from brickyard.runs.logs import read_lines
 from brickyard.training.planning import make_plan
 from tests.helpers import CPU
@@ -45,6 +45,11 @@ def stored_segments(folder):
         ("format-3-masked-run", lambda policy: policy.q_values([0, 1, 0], mask=[1] * 8)[1]),
         ("format-3-sac-run", lambda policy: policy.act([1, 0, 2])),
         ("format-3-r2d2-run", lambda policy: [policy.act([1, 0]), policy.q_values([0, 1])][1]),
+        ("0.3.2-plain-run", lambda policy: policy.q_values([0, 1, 0])),
+        ("0.3.2-discrete-run", lambda policy: policy.q_values([5000, 6000, 1e9])),
+        ("0.3.2-ppo-run", lambda policy: policy.act([1, 0])),
+        ("0.3.2-batch-pg-run", lambda policy: policy.policy.outputs(np.float32([[1, 0, 2, 3]]))[0]),
+        ("0.3.2-subclass-run", lambda policy: policy.q_values([1, 0, 2, 3])),
     ],
 )
 def test_a_stored_policy_gives_the_values_that_it_gave(name, ask):
@@ -62,6 +67,11 @@ def test_a_stored_policy_gives_the_values_that_it_gave(name, ask):
         ("format-3-masked-run", 60, 160),
         ("format-3-sac-run", 60, 160),
         ("format-3-r2d2-run", 60, 160),
+        ("0.3.2-plain-run", 60, 160),
+        ("0.3.2-discrete-run", 60, 160),
+        ("0.3.2-ppo-run", 60, 0),
+        ("0.3.2-batch-pg-run", 60, 0),
+        ("0.3.2-subclass-run", 60, 160),
     ],
 )
 def test_a_stored_run_resumes_whole(cli, tmp_path, name, steps, replay_size):
@@ -82,5 +92,40 @@ def test_every_tensor_of_a_stored_checkpoint_finds_its_place(name):
     learner = Learner(
         make_plan(read_config(STORED / name / "config.toml", {})).spec, Hardware(CPU, False), 1, time.time
     )
-    learner.restore(stored := (STORED / name / "checkpoints/000001/learner.safetensors").read_bytes())
-    torch.testing.assert_close(*map(safetensors.torch.load, (learner.state(), stored)), rtol=0, atol=0)
+    learner.restore(latest_checkpoint(STORED / name / "checkpoints", print).learner_state())
+    restored = safetensors.torch.load(learner.state())
+    for key, tensor in safetensors.torch.load_file(STORED / name / "checkpoints/000001/learner.safetensors").items():
+        if "reward_scale.rewards." not in key:  # the next test has those
+            torch.testing.assert_close(restored[key.replace("reward_scale", "value_scale")], tensor, rtol=0, atol=0)
+
+
+def test_stored_statistics_of_rewards_go_on_from_where_they_were():
+    scale = brickyard.load_policy(STORED / "0.3.2-discrete-run").network.value_scale
+    unit = scale.unit.item()
+    scale.update(torch.tensor([unit]), torch.tensor([0.97]))
+    scale.update(torch.zeros(1), torch.tensor([0.97]))
+    assert 0.97 * unit < scale.unit.item() < unit
+    assert unit > 100
+
+
+def test_a_stored_config_keeps_the_defaults_of_its_time_and_a_users_own_gets_todays():
+    Path("stored.toml").write_text('format = 1\n[algorithm]\nname = "reinforce"\nquantiles = 8\n')
+    Path("own.toml").write_text('[algorithm]\nname = "reinforce"\n')
+    for name, on, decay in (("stored.toml", False, 0), ("own.toml", True, 0.95)):
+        settings = with_algorithm_defaults(load_settings(name, {}))
+        assert (settings.env.action_masks, settings.network.normalise_observations) == (on, on)
+        assert (settings.evaluation.at_end, settings.algorithm.standardise_decay) == (on, decay)
+
+
+def test_a_resumed_run_keeps_what_it_began_with(cli, tmp_path):
+    """It never used its environment's masks, so its replay and its network have no place for them."""
+    folder = shutil.copytree(STORED / "0.3.2-plain-run", tmp_path / "run")
+    cli("resume", folder, "--steps", 100)
+    cli("resume", folder, "--steps", 140)
+    assert "format = 2" in (folder / "config.toml").read_text()
+    assert brickyard.load_policy(folder).card.spaces == brickyard.load_policy(STORED / "0.3.2-plain-run").card.spaces
+
+
+def test_a_report_reads_every_stored_run(cli):
+    cli("report", STORED, "--out", "all.html")
+    assert all(path.name in Path("all.html").read_text() for path in STORED.glob("*-run"))

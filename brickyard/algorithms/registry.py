@@ -1,5 +1,8 @@
 """From `algorithm.name` to the algorithm."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from brickyard.algorithms.base import Algorithm
@@ -21,9 +24,6 @@ BUILT_IN: dict[str, type[Algorithm]] = {
     "sac": SAC,
     "r2d2": R2D2,
 }
-# Up to release 0.2 these shared one class of settings. So configs may give their keys to any algorithm, and a user's
-# subclass of one of them may read the keys of all.
-SHARING_SETTINGS = (DQN, Reinforce, BatchPG)
 
 
 def find_algorithm(name: str) -> type[Algorithm]:
@@ -37,10 +37,22 @@ def find_algorithm(name: str) -> type[Algorithm]:
     return found
 
 
+@contextmanager
+def usual_torch_modes() -> Iterator[None]:
+    """Switch gradients on and make float32 the default, as an environment in this process may have changed either."""
+    theirs = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.enable_grad():
+            yield
+    finally:
+        torch.set_default_dtype(theirs)
+
+
 def build_algorithm(spec: RunSpec) -> Algorithm:
     """Every copy starts from the same random numbers, so they agree even on what is in no `state_dict`."""
     kind = find_algorithm(spec.settings.algorithm.name)
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), usual_torch_modes():
         torch.default_generator.manual_seed(spec.settings.seed)
         algorithm = kind(spec)
         algorithm.after_init()

@@ -2,24 +2,19 @@
 
 import itertools
 import re
-import tomllib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from brickyard.api.launcher import BackendChoice, dry_run
+from brickyard.api.launcher import RESUMABLE, BackendChoice, dry_run
 from brickyard.core.errors import BadInput
 from brickyard.core.settings import Settings
 from brickyard.core.spec import RunSpec
 from brickyard.runs.config import (
-    LIMITS,
-    SCORE_LIMITS,
     dotted,
-    flatten,
     has_a_say,
     load_settings,
     parse_assignment,
-    validate,
 )
 from brickyard.runs.folder import RunFolder
 from brickyard.training.commands import Command
@@ -27,7 +22,6 @@ from brickyard.training.planning import ACTOR_PROCESS_BYTES, REPLAY_SHARE_OF_MEM
 from brickyard.training.resources import usable_cpus, usable_memory_bytes
 
 MAX_RUNS = 1000
-MAY_CHANGE = (*LIMITS, *SCORE_LIMITS, "actors.count", "learner.device")  # when a sweep is started again, as in `resume`
 
 
 @dataclass
@@ -111,14 +105,10 @@ def _check_folder(trial: Trial) -> None:
     if not trial.folder.holds_a_run:
         trial.folder.check_unused()
     elif trial.folder.config.exists():
-        stored, now = load_settings(trial.folder.config, {}), dotted(trial.settings)
-        was, written = dotted(stored), dict(flatten(tomllib.loads(trial.folder.config.read_text("utf-8-sig"))))
-        newer = {key for key, value in was.items() if key not in written and value is not None}  # than that run
-        for key in sorted((was.keys() | now.keys()) - set(MAY_CHANGE) - newer):
-            if was.get(key) != now.get(key) and has_a_say(was, key) and has_a_say(now, key):
-                raise BadInput(
-                    f"{trial.folder.path} was run with {key} = {was.get(key)!r}, not {now.get(key)!r}; "
-                    "choose another --out"
-                )
-        if newer:
-            trial.settings = validate(now | {key: was[key] for key in newer})
+        was, now = dotted(load_settings(trial.folder.config, {})), dotted(trial.settings)
+        keys = sorted(key for key in (was.keys() | now.keys()) - set(RESUMABLE) if was.get(key) != now.get(key))
+        if changed := [key for key in keys if has_a_say(was, key) and has_a_say(now, key)]:
+            listed = "; ".join(f"{key} = {was.get(key)!r}, not {now.get(key)!r}" for key in changed)
+            raise BadInput(
+                f"{trial.folder.path} was run with {listed}; repeat that with --set, or choose another --out"
+            )

@@ -1,7 +1,9 @@
 """The failures that end a command with a message and no traceback."""
 
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 
 LONGEST_MESSAGE = 1500  # characters
 
@@ -48,7 +50,10 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> BadInput:
     return BadInput(f"unknown {kind} {name!r}; the nearest is {by_lower_case[nearest]!r}")
 
 
-def check_format(what: object, found: object, supported: int) -> None:
-    """Refuse a stored file whose format this release does not know."""
-    if found not in range(1, supported + 1):
-        raise BadInput(f"{what} has format {found!r} and this Brickyard reads up to {supported}; upgrade Brickyard")
+def described(error: BaseException) -> str:
+    """Return an exception of the user's code in one line: its type, its text, and the file and line that raised it."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
+    text = f"{type(error).__name__}: {error}".removesuffix(": ")
+    if not frames or Path(frames[-1].filename).is_relative_to(Path(__file__).parents[1]):
+        return text
+    return f"{text} (at {frames[-1].filename}:{frames[-1].lineno})"

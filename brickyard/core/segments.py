@@ -1,7 +1,7 @@
 """The one unit of experience: consecutive steps of one episode, with every frame that they need."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import msgpack
 import numpy as np
@@ -68,7 +68,6 @@ class NewSteps(NamedTuple):
     discounts: np.ndarray  # [T]
     columns: Mapping[str, np.ndarray]  # [T, ...] each
     next_columns: Mapping[str, np.ndarray]  # of the steps that they bootstrap from
-    batch: Callable[[], Any]  # as a `Batch`, which costs a copy of every observation
 
 
 def priorities(errors: np.ndarray, exponent: float) -> np.ndarray:
@@ -94,11 +93,11 @@ def _unpack(
     steps: bytes,
     first: bytes | None,
     patches: bytes,
-    state: bytes = b"",  # checkpoints of formats 1 and 2 have only the fields above
-    version: list[int] | None = None,
-    ticket_number: int | None = None,
-    ended: bool = False,
-    burn_in: int = 0,
+    state: bytes,
+    version: list[int] | None,
+    ticket_number: int | None,
+    ended: bool,
+    burn_in: int,
 ) -> Segment:
     given = None if first is None else np.frombuffer(first, "<f4")
     played_by = Version(*version) if version else None

@@ -1,13 +1,14 @@
-"""Every setting, with its default, range and meaning. Users' files lean on the defaults, so those never change."""
+"""Every setting, with its default, range and meaning."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Literal, Self
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
 
 from brickyard.core.user_code import modules_in
 
 MAX_ACTORS = 4096
 TORSOS = ("small-cnn", "nature-cnn", "mlp")
+OPTIONAL_KEYS = "optional keys"  # in an `algorithm` table: those that are dropped if the algorithm has no such setting
 
 
 def setting(default: Any, description: str, *, fixed: bool = False, **bounds: float) -> Any:
@@ -33,7 +34,13 @@ class EnvSettings(Section):
     wrappers: tuple[str | dict[str, Any], ...] = setting(
         (), "Innermost first: a name in `gymnasium.wrappers`, a `module:Class`, or a table of `name` and arguments."
     )
-    action_masks: bool = setting(False, "Keep to the environment's action masks, if it has any.")
+    action_masks: bool = setting(True, "Keep to the environment's action masks, if it has any.")
+    action_scale: float | None = setting(
+        None,
+        "The size of a typical continuous action. Unset: half the range, unless a trial finds far less of it useful.",
+        gt=0,
+        fixed=True,
+    )
     files: tuple[str, ...] = setting(
         (), "Data files and folders for the workers on other nodes, besides those that the start sees opened."
     )
@@ -59,7 +66,7 @@ class AtariSettings(Section):
     terminal_on_life_loss: bool = setting(True, "Learn as if a lost life ended the episode. The game itself goes on.")
     max_frames: int = setting(108_000, "Frames after which a training episode is cut off.", ge=4, lt=2**31)
     start: Literal["fire", "plain", "auto"] = setting(
-        "fire",
+        "auto",
         "`fire` starts an episode with no-ops and FIRE, `plain` with neither. `auto` is `plain` if actions stick.",
     )
 
@@ -74,17 +81,17 @@ class AlgorithmSettings(Section):
     options: dict[str, Any] = table("Whatever your own algorithm reads, unchecked.")
     gamma: float = setting(0.99, "Discount per step.", ge=0, le=1, fixed=True)
 
-    @classmethod
-    def read(cls, section: Mapping[str, Any]) -> Self:
-        """Keys of other algorithms that the section holds can be read from it too."""
-        own = {each.name for each in fields(cls)}
-        settings = cls(**{key: value for key, value in section.items() if key in own})
-        vars(settings).update({key: value for key, value in section.items() if key not in own})
-        return settings
-
 
 class AlgorithmSection(dict[str, Any]):
     """The `algorithm` settings as plain data, which a process can hold without importing the algorithm."""
+
+    optional: frozenset[str] = frozenset()  # keys that were set for another algorithm, and that this one may lack
+
+    @classmethod
+    def from_table(cls, values: Mapping[str, Any]) -> "AlgorithmSection":
+        section = cls(values)
+        section.optional = frozenset(section.pop(OPTIONAL_KEYS, ()))
+        return section
 
     def __getattr__(self, key: str) -> Any:
         if key == "name":
@@ -114,13 +121,13 @@ class NetworkSettings(Section):
     )
     layer_norm: bool = setting(False, "LayerNorm before each activation of `mlp`.", fixed=True)
     normalise_observations: bool = setting(
-        False, "Bring the inputs to about mean 0 and spread 1, by running statistics. Not on Atari.", fixed=True
+        True, "Bring each input to about -3 to 3, by running statistics. Not on Atari.", fixed=True
     )
     normalise_rewards: bool = setting(
-        False, "A Q-network learns in units of the rewards' running size. Not where rewards are clipped.", fixed=True
+        True, "Fit a Q-network's outputs to the rewards' size and offset. Not where rewards are clipped.", fixed=True
     )
     image_encoders: bool = setting(
-        False, "`mlp` reads each image in an observation through convolutions of its own.", fixed=True
+        True, "`mlp` reads each image in an observation through convolutions of its own.", fixed=True
     )
     sparse: Literal["auto", False] = setting("auto", "`false` leaves a CPU's CNN to torch.")
 
@@ -187,12 +194,19 @@ class LearnerSettings(Section):
 @dataclass(frozen=True)
 class EvaluationSettings(Section):
     episodes: int = setting(30, "Whole episodes in an evaluation.", ge=1, le=1_000_000)
-    epsilon: float = setting(0.05, "Chance of a random action.", ge=0, le=1)
+    epsilon: float | None = setting(
+        None, "Chance of a random action. Unset: 0.05 for Q-learning on Atari, else 0.", ge=0, le=1
+    )
     sample: bool = setting(False, "Draw a stochastic policy's actions, and do not take the likeliest.")
-    max_steps: int = setting(27_000, "Steps after which an episode is cut off and flagged.", ge=1, le=500_000_000)
+    max_steps: int | None = setting(
+        None,
+        "Steps after which an episode is cut off and flagged. Unset: 27,000 on Atari, and else 1,000,000.",
+        ge=1,
+        le=500_000_000,
+    )
     every_steps: int = setting(0, "Evaluate this often during training, and keep the best policy. 0 never does.", ge=0)
     periodic_episodes: int = setting(10, "Whole episodes in each of those evaluations.", ge=1, le=1_000_000)
-    at_end: bool = setting(False, "A run that meets its limit ends with an evaluation of its last policy.")
+    at_end: bool = setting(True, "A run that meets its limit ends with an evaluation of its last policy.")
     keep_policies: bool = setting(False, "Keep the policy of each in `evaluations/`.")
     videos: bool = setting(False, "Keep a video of the first episode of each in `evaluations/`.")
 
@@ -209,7 +223,10 @@ class MetricsSettings(Section):
     every_seconds: float = setting(5.0, "Time between lines of `metrics.jsonl`.", ge=0.1)
     score_games: int = setting(30, "How many of the latest low-epsilon episodes make the score.", ge=1, le=10_000)
     score_window: float = setting(
-        1.0, "Of those, only the ones that ended in this last share of the run's steps count, if 3 did.", gt=0, le=1
+        0.1,
+        "The score leaves out episodes from before this last share of the steps. It always keeps the latest 3.",
+        gt=0,
+        le=1,
     )
     info_keys: tuple[str, ...] = setting(
         (), "Numbers to read from each episode's last `info`. `a.b` is `info['a']['b']`.", fixed=True

@@ -11,7 +11,7 @@ import numpy as np
 from brickyard.actors.atari import starts_with_fire
 from brickyard.core.errors import BadInput
 from brickyard.runs.config import dotted, load_settings
-from brickyard.runs.folder import RunFolder, Status, limit_shares
+from brickyard.runs.folder import RunFolder, Status
 from brickyard.runs.logs import EPISODES, EVENTS, METRICS, read_evaluations, read_lines, whole_lines
 from brickyard.runs.metrics import LEAST_SCORED
 
@@ -36,9 +36,7 @@ class Records:
 
     @property
     def solved(self) -> bool:
-        if "solved" in self.status or self.status["state"] != "finished":
-            return bool(self.status.get("solved"))
-        return max(limit_shares(self.status).values(), default=0) < 1  # before 0.3: what else could have ended it
+        return bool(self.status.get("solved"))
 
     @property
     def final_evaluation(self) -> Line | None:
@@ -103,6 +101,4 @@ def _read(folder: RunFolder, name: str) -> Records:
     sticky = folder.record().sticky_actions
     # What these come to, so that runs which differ only in how they say it are alike.
     settings["atari.start"] = "fire" if starts_with_fire(sticky or 0, settings["atari.start"]) else "plain"
-    if "algorithm.double_q" in settings:
-        settings.setdefault("algorithm.quantiles", 0)
     return Records(name, settings, sticky, folder.status(), metrics, evaluations, events, np.reshape(episodes, (-1, 3)))

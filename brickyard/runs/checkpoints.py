@@ -13,19 +13,20 @@ import msgpack
 import numpy as np
 
 from brickyard.core.data import Replayed
-from brickyard.core.errors import BadInput, check_format
+from brickyard.core.errors import BadInput
 from brickyard.core.settings import Settings
 from brickyard.core.spaces import Spaces
 from brickyard.core.spec import RunSpec
+from brickyard.runs import migrations
 from brickyard.runs.metrics import Recent, Totals
 
-FORMAT = 3
 MANIFEST, LEARNER, REFERENCE = "manifest.json", "learner.safetensors", "reference.bin"
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
+    format: int
     totals: Totals
     log_sizes: dict[str, int]
     spaces: Spaces
@@ -33,7 +34,7 @@ class Checkpoint:
     fixed_settings: dict[str, Any]
 
     def learner_state(self) -> bytes:
-        return (self.path / LEARNER).read_bytes()
+        return migrations.learner_state((self.path / LEARNER).read_bytes(), self.format)
 
     def reference(self) -> np.ndarray:
         return np.fromfile(self.path / REFERENCE, self.spaces.dtype).reshape(self.spaces.frame_shape)
@@ -46,13 +47,13 @@ class Checkpoint:
             with path.open("rb") as file:
                 for number, page in enumerate(msgpack.Unpacker(file, max_buffer_size=0)):
                     if same_split or number % shards == shard:
-                        yield page
+                        yield migrations.replay_page(page, self.format)
 
     def check_fits(self, spec: RunSpec) -> None:
         if spec.spaces != self.spaces:
             raise BadInput(f"the checkpoint is for {self.spaces}, but the environment now has {spec.spaces}")
-        for key, (now, default) in _fixed_settings(spec.settings).items():
-            if now != (was := self.fixed_settings.get(key, default)):  # a setting may be newer than the checkpoint
+        for key, now in _fixed_settings(spec.settings).items():
+            if now != (was := self.fixed_settings.get(key, now)):  # a user's algorithm may have gained a setting
                 raise BadInput(f"{key} cannot change within a run: it was {was!r}, and config.toml says {now!r}")
         if (columns := _stored_columns(spec)) != self.columns:
             raise BadInput(
@@ -78,13 +79,13 @@ def write_checkpoint(
         if spec.settings.checkpoint.replay:
             contents |= {f"replay-{i:02}.msgpack": map(msgpack.packb, shard) for i, shard in enumerate(shards)}
         manifest = {
-            "format": FORMAT,
+            "format": migrations.CHECKPOINT_FORMAT,
             "crc32": {name: _write(partial / name, pieces) for name, pieces in contents.items()},
             "totals": asdict(totals),
             "log_sizes": log_sizes,
             "spaces": asdict(spec.spaces),
             "columns": _stored_columns(spec),
-            "fixed_settings": {key: value for key, (value, _) in _fixed_settings(spec.settings).items()},
+            "fixed_settings": _fixed_settings(spec.settings),
         }
         _write(partial / MANIFEST, [json.dumps({**manifest, "own_crc32": _manifest_crc(manifest)}).encode()])
         _sync_folder(partial)
@@ -113,9 +114,9 @@ def latest_checkpoint(folder: Path, warn: Callable[[str], None]) -> Checkpoint |
 
 
 def _open(path: Path) -> Checkpoint:
-    manifest = json.loads((path / MANIFEST).read_bytes())
-    check_format(path, manifest["format"], FORMAT)
-    if manifest.pop("own_crc32") != _manifest_crc(manifest):
+    stored = json.loads((path / MANIFEST).read_bytes())
+    manifest = migrations.manifest(stored, path)
+    if stored.pop("own_crc32") != _manifest_crc(stored):
         raise ValueError(f"{MANIFEST} fails its checksum")
     for name, expected in manifest["crc32"].items():
         crc = 0
@@ -124,11 +125,10 @@ def _open(path: Path) -> Checkpoint:
                 crc = zlib.crc32(block, crc)
         if crc != expected:
             raise ValueError(f"{name} fails its checksum")
-    if manifest["format"] <= 2:
-        manifest["totals"]["recent_episodes"], manifest["columns"] = manifest["totals"].pop("recent_games"), []
     manifest["totals"]["recent_episodes"] = [Recent(*each) for each in manifest["totals"]["recent_episodes"]]
     totals, spaces = Totals(**manifest["totals"]), Spaces.from_json(manifest["spaces"])
-    return Checkpoint(path, totals, manifest["log_sizes"], spaces, manifest["columns"], manifest["fixed_settings"])
+    sizes, columns, fixed = (manifest[key] for key in ("log_sizes", "columns", "fixed_settings"))
+    return Checkpoint(path, stored["format"], totals, sizes, spaces, columns, fixed)
 
 
 def _manifest_crc(manifest: dict[str, Any]) -> int:
@@ -136,13 +136,13 @@ def _manifest_crc(manifest: dict[str, Any]) -> int:
 
 
 def _fixed_settings(settings: Settings) -> dict[str, Any]:
-    """Each setting that gives the stored bytes their meaning, with its value and its default."""
+    """Return the value of each setting that gives the stored bytes their meaning."""
     from brickyard.algorithms.registry import find_algorithm  # torch takes seconds
 
-    sections = {"algorithm": find_algorithm(settings.algorithm.name).settings_class.read(settings.algorithm)}
+    sections = {"algorithm": find_algorithm(settings.algorithm.name).settings_class(**settings.algorithm)}
     sections |= {name: section for name, section in vars(settings).items() if is_dataclass(section)}  # type: ignore[misc]
     fixed = {
-        f"{name}.{field.name}": (getattr(section, field.name), getattr(type(section), field.name, None))
+        f"{name}.{field.name}": getattr(section, field.name)
         for name, section in sections.items()
         for field in fields(section)
         if field.metadata.get("fixed")

@@ -12,10 +12,11 @@ from typing import Any, Literal, TypeVar, get_args
 import pydantic
 import tomli_w
 
-from brickyard.core.errors import BadInput, check_format, unknown
-from brickyard.core.settings import TORSOS, AlgorithmSection, Settings
+from brickyard.core.errors import BadInput, unknown
+from brickyard.core.settings import OPTIONAL_KEYS, TORSOS, AlgorithmSection, Settings
+from brickyard.runs import migrations
 
-FORMAT = 1
+OPTIONAL = f"algorithm.{OPTIONAL_KEYS}"
 MOST_BYTES, MOST_DEPTH = 2**22, 32  # of a file, and of tables and lists within each other
 MOST_LAYERS, MOST_WEIGHTS = 1000, 10**9  # of an MLP
 TOO_DEEP = f"the settings are nested more than {MOST_DEPTH} deep"
@@ -94,7 +95,7 @@ def read_config(source: str | Path, changes: Mapping[str, Any]) -> Config:
     """`source` is a preset's name or a file. A limit among `changes` replaces all the limits of the source."""
     dropped = (*LIMITS, *SCORE_LIMITS) if any(limit in changes for limit in LIMITS) else ()
     return {
-        kind: validate({key: value for key, value in values.items() if key not in dropped} | dict(flatten(changes)))
+        kind: validate(_overlaid({key: value for key, value in values.items() if key not in dropped}, changes))
         for kind, values in _read(_locate(str(source), Path()), ()).items()
     }
 
@@ -108,7 +109,9 @@ def to_toml(settings: Settings) -> str:
         return {key: value for key, value in items if value is not None}
 
     tables = asdict(settings, dict_factory=without_none)
-    return tomli_w.dumps({"format": FORMAT, **tables, "algorithm": without_none(tables["algorithm"].items())})
+    return tomli_w.dumps(
+        {"format": migrations.CONFIG_FORMAT, **tables, "algorithm": without_none(tables["algorithm"].items())}
+    )
 
 
 def _locate(source: str, beside: Path) -> Path:
@@ -136,15 +139,27 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[Kind | None, dict[s
     except tomllib.TOMLDecodeError as error:
         problem = str(error).replace("end of document", f"line {len(text.splitlines())}, the last")
         raise BadInput(f"{path} is not valid TOML: {problem}") from error
-    check_format(path, tables.pop("format", FORMAT), FORMAT)
+    tables = migrations.config(tables, path)
     parent = tables.pop("extends", None)
     inherited = {} if parent is None else _read(_locate(str(parent), path.parent), (*extended_by, path.resolve()))
     by_kind: dict[Kind | None, Any] = {None: {}} | {kind: tables.pop(f"for_{kind}", {}) for kind in get_args(Kind)}
     for kind, table in by_kind.items():
         if not isinstance(table, dict):
             raise BadInput(f"for_{kind} in {path} must be a table of settings")
-    own = dict(flatten(tables))
-    return {kind: inherited.get(kind, {}) | own | dict(flatten(table)) for kind, table in by_kind.items()}
+    return {kind: _overlaid(inherited.get(kind, {}), tables, table) for kind, table in by_kind.items()}
+
+
+def _overlaid(below: dict[str, Any], *layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the dotted settings `below` with the layers on top.
+
+    If those name another algorithm, the keys that were set for the old one hold only as far as the new one has them.
+    """
+    above = {key: value for layer in layers for key, value in flatten(layer)}
+    optional = set(below.get(OPTIONAL, ()))
+    if above.get("algorithm.name", name := below.get("algorithm.name", "dqn")) != name:
+        optional |= {key.split(".")[1] for key in below if key.startswith("algorithm.")}
+    optional -= {key.split(".")[1] for key in above if key.startswith("algorithm.")}
+    return below | {OPTIONAL: sorted(optional)} | above
 
 
 def validate(values: Mapping[str, Any]) -> Settings:
@@ -164,7 +179,7 @@ def validate(values: Mapping[str, Any]) -> Settings:
             if not isinstance(table := table.setdefault(section, {}), dict):
                 raise BadInput(f"{key}: {section} is set to a value already, so it cannot be a table too")
         table[name] = dict(value) if isinstance(value, Mapping) else value
-    algorithm = AlgorithmSection(tables.get("algorithm", {}))
+    algorithm = AlgorithmSection.from_table(tables.get("algorithm", {}))
     algorithm["name"] = str(algorithm.name)
     settings = _parse(Settings, tables | {"algorithm": algorithm})
     _check_names(settings)
@@ -173,24 +188,17 @@ def validate(values: Mapping[str, Any]) -> Settings:
 
 def with_algorithm_defaults(settings: Settings) -> Settings:
     """Check the `algorithm` section against the algorithm's own class of settings, and fill it in."""
-    from brickyard.algorithms.registry import BUILT_IN, SHARING_SETTINGS, find_algorithm  # torch takes seconds
+    from brickyard.algorithms.registry import find_algorithm  # torch takes seconds
 
     given = settings.algorithm
     algorithm = find_algorithm(given.name)
-    owners = {
-        f.name: each.settings_class for each in (*SHARING_SETTINGS, algorithm) for f in fields(each.settings_class)
-    }
-    reads_all = given.name not in BUILT_IN and issubclass(algorithm, SHARING_SETTINGS)
-    if stranger := next((key for key in given if key not in owners), None):
+    own = {field.name for field in fields(algorithm.settings_class)}
+    if stranger := next((key for key in given if key not in own | given.optional), None):
         raise unknown(f"setting of {given.name}:", f"algorithm.{stranger}", _algorithm_keys([algorithm]))
-    section = AlgorithmSection()
-    for owner in dict.fromkeys([algorithm.settings_class, *owners.values()]):
-        values = {key: value for key, value in given.items() if owners[key] is owner}
-        for key, value in asdict(_parse(owner, values, "algorithm.")).items():
-            if key in values:
-                _check_switch(f"algorithm.{key}", values[key], getattr(owner, key, None))
-            if owners[key] is owner and (owner is algorithm.settings_class or key in given or reads_all):
-                section[key] = value
+    values = {key: value for key, value in given.items() if key in own}
+    section = AlgorithmSection(asdict(_parse(algorithm.settings_class, values, "algorithm.")))
+    for key, value in values.items():
+        _check_switch(f"algorithm.{key}", value, getattr(algorithm.settings_class, key, None))
     _check_storable(resolved := replace(settings, algorithm=section))
     return resolved
 
@@ -223,9 +231,8 @@ def _check_key(key: str, value: Any, defaults: dict[str, Any]) -> None:
 
 
 def _check_switch(key: str, value: Any, default: Any) -> None:
-    if (
-        isinstance(value, bool) and not isinstance(default, bool) and default != "auto"
-    ):  # pydantic would take it for 0 or 1
+    """Refuse `true` or `false` for a number, which pydantic would take for 1 or 0."""
+    if isinstance(value, bool) and not isinstance(default, bool) and default != "auto":
         raise BadInput(f"{key} = {str(value).lower()}: this setting is not a switch")
 
 

@@ -16,10 +16,10 @@ from typing import Any
 
 import platformdirs
 
-from brickyard.core.errors import BadInput, check_format
+from brickyard.core.errors import BadInput
 from brickyard.core.files import write_atomically, write_json
+from brickyard.runs import migrations
 
-FORMAT = 1
 Status = dict[str, Any]
 STATUS_KEYS = ("state", "reason", "name", "steps", "limits", "workers")
 
@@ -76,9 +76,7 @@ class RunFolder:
 
     def record(self) -> Record:
         try:
-            values = json.loads(self._record.read_bytes())
-            check_format(self._record, values.pop("format"), FORMAT)
-            return Record(**values)
+            return Record(**migrations.run_record(json.loads(self._record.read_bytes()), self._record))
         except OSError as error:
             raise BadInput(f"{self.path} is not a run's folder: run.json: {error.strerror}") from error
         except BadInput:
@@ -87,7 +85,7 @@ class RunFolder:
             raise BadInput(f"{self._record} is damaged: {error}") from error
 
     def write_record(self, record: Record) -> None:
-        write_json(self._record, {"format": FORMAT, **asdict(record)})
+        write_json(self._record, {"format": migrations.FOLDER_FORMAT, **asdict(record)})
 
     def write_config(self, toml: str) -> None:
         write_atomically(self.config, toml.encode())
@@ -137,7 +135,7 @@ class RunFolder:
         }
         try:
             if not live or self._status.stat().st_mtime_ns >= self._lock.stat().st_mtime_ns:  # else an earlier driver's
-                written = dict(json.loads(self._status.read_bytes()))
+                written = migrations.status(dict(json.loads(self._status.read_bytes())))
                 status = {key: written[key] for key in STATUS_KEYS} | written
         except FileNotFoundError:
             pass

@@ -16,8 +16,8 @@ LEAST_SCORED = 3  # episodes that make the score, however old
 class Recent(NamedTuple):
     score: float
     epsilon: float
-    steps: int = 0  # of the run, when it ended
-    info: dict[str, float] | None = None
+    steps: int  # of the run, when it ended
+    info: dict[str, float] | None
 
 
 @dataclass
@@ -33,6 +33,7 @@ class Totals:
     stale_priorities: int = 0
     incarnations: int = 0  # workers ever started; with the seed, this is the run's random state
     solved_score: float | None = None  # what the evaluation that ended the run gave
+    lowest_score: float | None = None  # of all the training episodes
     recent_episodes: list[Recent] = field(default_factory=list)  # the low-epsilon ones, newest last
 
 
@@ -96,6 +97,8 @@ class MetricsAggregator:
         totals = self.totals
         episodes = [Recent(e.score, e.epsilon, totals.steps + e.at_step, e.info) for e in report.episodes if e.scored]
         totals.recent_episodes = (totals.recent_episodes + episodes)[-self._settings.score_games :]
+        known = [] if totals.lowest_score is None else [totals.lowest_score]
+        totals.lowest_score = min([*known, *(episode.score for episode in report.episodes)], default=None)
         totals.steps += report.steps
         totals.episodes += len(report.episodes)
         self._window.steps += report.steps

@@ -12,7 +12,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from brickyard.core.errors import BadInput, check_format
+from brickyard.core.errors import BadInput
 from brickyard.core.files import write_atomically
 from brickyard.core.settings import (
     AlgorithmSection,
@@ -25,9 +25,9 @@ from brickyard.core.settings import (
 from brickyard.core.spaces import Spaces
 from brickyard.core.spec import RunSpec
 from brickyard.networks.weights import serialise
+from brickyard.runs import migrations
 
 POLICY_FILE = "policy.safetensors"
-FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,9 @@ class PolicyCard:
     evaluation: EvaluationSettings
     seed: int
     steps: int
-    info_keys: tuple[str, ...] = ()
-    most_copies: int = 8  # of the environment, in one process
-    atari_start: Any = AtariSettings.start
+    info_keys: tuple[str, ...]
+    most_copies: int  # of the environment, in one process
+    atari_start: Any
 
     @classmethod
     def of(cls, spec: RunSpec, steps: int) -> "PolicyCard":
@@ -67,27 +67,20 @@ class PolicyCard:
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "PolicyCard":
-        if values["format"] == 1:
-            values = values | {"env": {"id": values["env_id"]}, "atari_preprocess": True, "on_policy": False}
-        if values["format"] <= 2:  # there were two policies, and these algorithms build them
-            drawn = "means" if values["spaces"].get("bounds") else "logits"
-            name, outputs = ("batch-pg", drawn) if values["on_policy"] else ("dqn", "q_values")
-            values = values | {"algorithm": {"name": name}, "outputs": outputs, "seed": 0}
         env = values["env"]
-        masks = bool(env.get("action_masks"))
         return cls(
-            EnvSettings(str(env["id"]), dict(env.get("kwargs", {})), tuple(env.get("wrappers", ())), masks),
+            EnvSettings(str(env["id"]), dict(env["kwargs"]), tuple(env["wrappers"]), bool(env["action_masks"])),
             bool(values["atari_preprocess"]),
             Spaces.from_json(values["spaces"]),
-            AlgorithmSection(values["algorithm"]),
+            AlgorithmSection.from_table(values["algorithm"]),
             NetworkSettings(**values["network"]),
             str(values["outputs"]),
             EvaluationSettings(**values["evaluation"]),
             int(values["seed"]),
             int(values["steps"]),
-            tuple(map(str, values.get("info_keys", ()))),
-            max(1, int(values.get("most_copies", cls.most_copies))),
-            str(values.get("atari_start", cls.atari_start)),
+            tuple(map(str, values["info_keys"])),
+            max(1, int(values["most_copies"])),
+            str(values["atari_start"]),
         )
 
     @property
@@ -109,7 +102,7 @@ class PolicyCard:
 
 
 def write_policy(path: Path, card: PolicyCard, tensors: Mapping[str, Tensor]) -> None:
-    description = json.dumps({"format": FORMAT, **asdict(card), "crc32": _checksum(tensors)})
+    description = json.dumps({"format": migrations.POLICY_FORMAT, **asdict(card), "crc32": _checksum(tensors)})
     write_atomically(path, serialise(tensors, {"brickyard": description}))
 
 
@@ -135,13 +128,13 @@ def read_policy(path: Path) -> tuple[PolicyCard, dict[str, Tensor]]:
     if "brickyard" not in metadata:
         raise BadInput(f"{path} holds tensors, but not a Brickyard policy")
     try:
-        values = json.loads(metadata["brickyard"])
-        check_format(path, values["format"], FORMAT)
+        stored = json.loads(metadata["brickyard"])
+        values = migrations.policy_card(stored, path)
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise BadInput(f"{path} is damaged: some of its weights are not finite")
         if "crc32" in values and values["crc32"] != _checksum(tensors):
             warnings.warn(f"{path} is damaged, unless you changed it: its weights fail their checksum", stacklevel=2)
-        return PolicyCard.from_json(values), tensors
+        return PolicyCard.from_json(values), migrations.tensors(tensors, stored["format"])
     except BadInput:
         raise
     except (KeyError, TypeError, ValueError, AttributeError) as error:

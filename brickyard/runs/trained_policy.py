@@ -46,16 +46,21 @@ class TrainedPolicy:
             channels_last(self.network)
         self._random = np.random.default_rng()
         self.allow_environment: Callable[[], None] = lambda: None  # to be imported; or it raises
-        self._wrappers_known = not card.env.wrappers
+        self._wrappers_known = not (card.env.wrappers or card.spaces.wrappers)
         self.reset()
 
     def __repr__(self) -> str:
-        return f"<policy trained for {self.card.steps:,} steps, which expects {self.expects}>"
+        return f"<policy trained for {self.card.steps:,} steps, which expects {self._expected}>"
 
     @property
     def expects(self) -> str:
-        """What to give `act`, in words."""
-        env, spaces, self._wrappers_known = self.card.env, self.card.spaces, True
+        """What to give `act`, in words. Whoever has read it gets no warning about the wrappers."""
+        self._wrappers_known = True
+        return self._expected
+
+    @property
+    def _expected(self) -> str:
+        env, spaces = self.card.env, self.card.spaces
         wrappers = list(dict.fromkeys([*spaces.wrappers, *(name.rpartition(":")[2] for name, _ in env.wrapper_calls)]))
         wrappers += ["AtariPreprocessing", "FrameStackObservation"] * (spaces.stack > 1)
         words = f"observations of {env.id}" + f" as they come out of {', then '.join(wrappers)}" * bool(wrappers)
@@ -146,7 +151,7 @@ class TrainedPolicy:
         if frame.shape != plain.observation_shape:
             raise BadInput(
                 f"expected an observation shaped {plain.observation_shape}, got {frame.shape}: "
-                f"this policy expects {self.expects}"
+                f"this policy expects {self._expected}"
             )
         if not spaces.masks:
             return frame
@@ -156,7 +161,7 @@ class TrainedPolicy:
             warnings.warn("this policy was trained with action masks: with none, it may choose illegally", stacklevel=3)
             mask = np.ones(spaces.outputs, bool)
         try:
-            if not spaces.leaves_an_action(mask := spaces.as_mask(mask)):
+            if not (mask := spaces.as_mask(mask)).any():
                 raise ValueError("the action mask allows nothing")
         except (TypeError, ValueError) as error:
             raise BadInput(str(error)) from error

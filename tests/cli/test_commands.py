@@ -36,7 +36,7 @@ no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine w
         ("--set env.kwargs.repeat_action_probability=2", "from 0 to 1"),
         ("--set algorithm.name=pop", "should be dqn, reinforce, batch-pg, ppo, sac, r2d2, or your own"),
         ("--set algorithm.clip_range=0.1", "unknown setting of dqn"),
-        ("ppo --set replay.capacity=4000", "must hold the 4,096 steps"),
+        ("ppo --set algorithm.rollouts_per_update=1e5 --set algorithm.rollout_steps=1e5", "of memory is free"),
         ("cartpole --set algorithm.name=json:loads", "must be a subclass"),
         ("cartpole --set network.torso=json:loads", "json:loads fails on observations shaped (4,)"),
         ("cartpole --set network.torso=nowhere:net", "No module named 'nowhere'"),
@@ -107,7 +107,7 @@ def test_the_other_commands_refuse_bad_input(train, cli, arguments, message):
 def test_options_alone_mean_the_default_preset(cli):
     settings = tomllib.loads(cli("--actors", 3, "--env", "Acrobot-v1", "--dry-run").out)
     assert (settings["steps"], settings["actors"]["count"], settings["network"]["torso"]) == (300_000, 3, "mlp")
-    assert settings["stop_at_score"] == -100
+    assert "stop_at_score" not in settings
     assert not Path("runs").exists()
 
 

@@ -94,12 +94,14 @@ def test_a_name_in_the_ranking_is_no_formula(train):
     assert Path("ranking.csv").read_text("utf-8-sig").splitlines()[1].startswith("1,'=1+1,1,")
 
 
-def test_a_run_from_before_a_setting_existed_goes_on_without_it(train, cli):
+def test_a_run_from_before_a_setting_existed_goes_on_once_its_value_is_repeated(train, cli):
     folder = train(
         "--steps", 40, preset="averaged-dqn", out="my sweep/seed=0", settings={"network.normalise_rewards": False}
     )
-    (config := folder / "config.toml").write_text(config.read_text().replace("normalise_rewards = false\n", ""))
-    cli(*SWEEP, "--seeds", 1, "--steps", 80)
+    old = (config := folder / "config.toml").read_text().replace("format = 2", "format = 1")
+    config.write_text(old.replace("normalise_rewards = false\n", ""))
+    assert "network.normalise_rewards = False, not True" in cli(*SWEEP, "--seeds", 1, "--steps", 80, expect=2).err
+    cli(*SWEEP, "--seeds", 1, "--steps", 80, "--set", "network.normalise_rewards=false")
     assert (RunFolder(folder).status()["steps"], "normalise_rewards = false" in config.read_text()) == (80, True)
 
 

@@ -61,4 +61,7 @@ def test_the_best_policy_outlasts_worse_ones_and_a_resume(train, cli):
 def test_the_policy_that_solves_a_run_is_its_best(train, cli):
     folder = train("--env", "toy_envs:Quiz-v0", settings={"stop_at_score": 1, "steps": 50_000})
     assert json.loads(cli("eval", folder / "best.safetensors", "--trust", "--json").out)["mean"] == 1
-    assert [len(line["scores"]) for line in read_lines(folder / "evaluations.jsonl")] == [100]
+    [line] = read_lines(folder / "evaluations.jsonl")
+    assert (
+        line["steps"] <= len(line["scores"]) < line["steps"] + 100
+    )  # one failure would miss the score, so it is thorough
