@@ -1,13 +1,12 @@
 """Cutting the experience of a vector of environments into segments."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
 
 import numpy as np
 
 from brickyard.actors.time_step import TimeStep
 from brickyard.core.data import Sequences
+from brickyard.core.rewards import OCTAVES, count_by_octave, ordinary_size
 from brickyard.core.segments import NewSteps, Segment, action_column, priorities
 from brickyard.core.spec import RunSpec
 from brickyard.networks.policies import Step
@@ -44,6 +43,7 @@ class SegmentBuilder:
         self._rewards, self._terminal = np.zeros((2, envs, longest))
         self._states = np.zeros((envs, longest, state_size), np.float32)
         self._columns = {name: np.zeros((envs, longest, *shape), dtype) for name, dtype, shape in spec.columns}
+        self._octaves = np.zeros((2, OCTAVES), np.int64)  # the rewards so far, counted by their sizes
         self.held = np.zeros(envs, np.intp)
         self._repeated = np.zeros(envs, np.intp)  # of those, how many are only the next segment's burn-in
         # The first segments are staggered, so that they come in a steady trickle and not in bursts.
@@ -76,7 +76,8 @@ class SegmentBuilder:
         """The steps whose returns are whole; or `everything`, where the last few get returns shorter than n."""
         spec, held, stack = self._spec, int(self.held[env]), self._spec.spaces.stack
         count = held if everything else held - spec.data.n_step
-        returns = n_step_returns(self._rewards[env, :held], self._terminal[env, :held], spec.data.n_step, spec.gamma)
+        rewards = self._rewards[env, :held]
+        returns = n_step_returns(rewards, self._terminal[env, :held], self._steps_to_sum(rewards), spec.gamma)
         sums, discounts, following = (column[:count] for column in returns)
         patches, bounds = self._codec.encode(self._frames[env, : following[-1] + stack])
         steps = np.empty(count, self._dtype)
@@ -98,6 +99,20 @@ class SegmentBuilder:
         self.held[env], self._repeated[env], self._full_at[env] = held - done, count - done, spec.longest_segment_steps
         return segment
 
+    def _steps_to_sum(self, rewards: np.ndarray) -> int:
+        """Return the n of the n-step returns, which is 1 once some penalties have proved outsized.
+
+        A longer sum charges an action with what the exploring actions after it cost. One crash at -100,000 would then
+        hide every difference between the ordinary rewards.
+        """
+        n_step = self._spec.data.n_step
+        if n_step == 1 or not self._spec.settings.network.normalise_rewards:
+            return n_step
+        self._octaves += count_by_octave(rewards)
+        if self._octaves[1].any() and ordinary_size(self._octaves, with_zeros=True):
+            return 1
+        return n_step
+
     def _first_priorities(self, env: int, steps: np.ndarray) -> np.ndarray | None:
         exponent = self._spec.settings.replay.priority_exponent
         if not self._estimate or not exponent:
@@ -107,25 +122,8 @@ class SegmentBuilder:
         now, later = (
             {name: column[env, rows] for name, column in self._columns.items()} for rows in (steps["frame"], following)
         )
-        new = NewSteps(steps["reward"], steps["discount"], now, later, partial(self._batch, env, steps))
+        new = NewSteps(steps["reward"], steps["discount"], now, later)
         first = priorities(self._estimate(new), exponent)
         return (
             np.full_like(first, first[self._repeated[env] :].max()) if isinstance(self._spec.data, Sequences) else first
         )
-
-    def _batch(self, env: int, steps: np.ndarray) -> Any:
-        import torch
-
-        from brickyard.algorithms.base import Batch
-
-        spaces = self._spec.spaces
-        stacks = (
-            self._frames[env, steps[first][:, None] + np.arange(spaces.stack)].reshape(-1, *spaces.observation_shape)
-            for first in ("frame", "next_frame")
-        )
-        columns = (
-            steps["action"].astype(np.float32 if spaces.bounds else np.int64),
-            steps["reward"].copy(),
-            steps["discount"].copy(),
-        )
-        return Batch(*map(torch.from_numpy, (*stacks, *columns, np.ones(len(steps), np.float32))))

@@ -4,7 +4,7 @@ import itertools
 from collections import namedtuple
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +19,14 @@ from brickyard.learner.decoder import NEXT, NOW, Decoder, prepare_segments, slic
 
 SMALL_SAMPLE_BYTES = 2**20  # of the observations. So little is decoded all at once, which saves calls
 SMALL_TRAJECTORIES_BYTES = 2**25
+
+
+class Overview(NamedTuple):
+    """What the normalisers are shown of a delivery: some of its observations, and all its rewards and discounts."""
+
+    observations: Tensor
+    rewards: Tensor
+    discounts: Tensor
 
 
 def importance_weights(probabilities: np.ndarray, exponent: float, norm: str = "mean") -> np.ndarray:
@@ -89,9 +97,8 @@ class SampledBatches(Draw):
         observations, next_observations = self._decode(group)[:, first : first + self._size]
         return self._batch(observations, next_observations, *(column[update] for column in self._columns))
 
-    def overview(self, most: int) -> tuple[Tensor, Tensor]:
-        """For the normalisers: at most so many of the observations, and all the rewards."""
-        return self._decode(0)[0, :most], self._columns[1].flatten()
+    def overview(self, most: int) -> Overview:
+        return Overview(self._decode(0)[0, :most], self._columns[1].flatten(), self._columns[2].flatten())
 
 
 class SampledSequences(Draw):
@@ -117,16 +124,17 @@ class SampledSequences(Draw):
         self._columns = [upload(each.reshape(*self._order.shape, *each.shape[1:]), device) for each in columns]
         self._batch = _batch_with(SequenceBatch, added)
         self._decode = lru_cache(1)(prepare_segments(segments, length + 1, spec, device, self._order.shape[1]))
-        self._rewards = upload(steps["reward"][learns], device)
+        self._returns = [upload(steps[name][learns], device) for name in ("reward", "discount")]
         self._first_rows = np.nonzero(learns[: self._order.shape[1]])
         self.steps_per_sample = learns.sum() / len(segments)
 
     def decode(self, update: int) -> SequenceBatch:
         return self._batch(self._decode(update), *(column[update] for column in self._columns))
 
-    def overview(self, most: int) -> tuple[Tensor, Tensor]:
+    def overview(self, most: int) -> Overview:
         stride = -(-len(self._first_rows[0]) // most)
-        return self._decode(0)[tuple(torch.tensor(rows[::stride]) for rows in self._first_rows)], self._rewards
+        places = tuple(torch.tensor(rows[::stride]) for rows in self._first_rows)
+        return Overview(self._decode(0)[places], *self._returns)
 
 
 class QueuedTrajectories:
@@ -167,9 +175,9 @@ class QueuedTrajectories:
     def decode(self, update: int) -> Trajectories:
         return self._data
 
-    def overview(self, most: int) -> tuple[Tensor, Tensor]:
+    def overview(self, most: int) -> Overview:
         rows = torch.randperm(len(self._data))[:most]
-        return self._data.observations(rows), self._data.rewards
+        return Overview(self._data.observations(rows), self._data.rewards, self._data.discounts)
 
     def priority_updates(self, errors: np.ndarray) -> list[PriorityUpdate]:
         return []

@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from brickyard.algorithms.registry import build_algorithm
+from brickyard.algorithms.registry import build_algorithm, usual_torch_modes
 from brickyard.core.data import Transitions
 from brickyard.core.errors import NonFinite
 from brickyard.core.messages import PriorityUpdate, Version
@@ -26,7 +26,9 @@ from brickyard.learner.hardware import HAS_NUMBA, Hardware, cpu_threads
 from brickyard.learner.lookahead import with_lookahead
 from brickyard.learner.optimizers import SCHEDULES, Optimizers
 from brickyard.learner.trace import TracedStep
+from brickyard.learner.warm_up import CriticWarmUp
 from brickyard.networks.heads import Network
+from brickyard.networks.normalisers import Adaptive
 from brickyard.networks.sparse.threads import helped_by
 from brickyard.networks.weights import serialise
 
@@ -57,6 +59,8 @@ class Learner:
         # Where the data must come from recent weights, it must not come from their average.
         span = settings.average_updates if spec.data.max_lag is None else 0
         self._average = WeightAverage(self.algorithm.make_policy().network, span)
+        warm_up_updates = self.algorithm.critic_warmup_updates if spec.settings.start_from else 0
+        self._warm_up = CriticWarmUp(self.algorithm.make_policy().network, warm_up_updates)
         self._work: Generator[None, None, list[PriorityUpdate]] | None = None
         self._updates = self._samples = 0
         self._sums: dict[str, float] = defaultdict(float)
@@ -66,6 +70,8 @@ class Learner:
         our_cnn = spec.settings.network.torso != "mlp" and not spec.settings.learning_modules
         self._cnn_on_cpu, self._helped = our_cnn and hardware.device.type == "cpu", False
         self._helper = ThreadPoolExecutor(1, "helper", torch.set_flush_denormal, (True,))
+        self._adaptive = [layer for layer in self.algorithm.modules() if isinstance(layer, Adaptive)]
+        self._extra_steps = [layer.extra_step for layer in self._adaptive]
         self._step = self._fastest_step()
         self.version = Version(incarnation, 0)
         self.stopwatch = Stopwatch(clock)
@@ -100,7 +106,7 @@ class Learner:
     def step(self) -> list[PriorityUpdate]:
         """Learn from the next minibatch. After the last, return the new priorities of them all."""
         assert self._work, "it needs data"
-        with self.stopwatch.timing("busy"), helped_by(self._helper if self._helped else None):
+        with self.stopwatch.timing("busy"), helped_by(self._helper if self._helped else None), usual_torch_modes():
             try:
                 next(self._work)
             except StopIteration as end:
@@ -110,7 +116,7 @@ class Learner:
 
     def weights(self) -> bytes:
         """The policy's: what actors play with."""
-        return self._serialise(self._average.weights())
+        return self._serialise(self._average.weights() | self._warm_up.settled)
 
     def begin(self, state: bytes | None, weights: bytes | None) -> None:
         """Go on from a checkpoint's `state`; or else start from another run's `weights`, if there are any."""
@@ -156,6 +162,7 @@ class Learner:
 
     def _work_through(self, batches: Batches) -> Generator[None, None, list[PriorityUpdate]]:
         self._normalise(batches)
+        self._warm_up.begin(self.version.update)
         updates: list[list[Result]] = []
         for data in self._decoded(batches):
             updates.append([])
@@ -164,6 +171,7 @@ class Learner:
                 yield
             self.version = self.version._replace(update=self.version.update + 1)
             self.algorithm.after_update(self.version.update)
+        self._warm_up.hold_back()
         self._average.follow(len(updates))
         return batches.priority_updates(self._log(updates, batches.steps_per_sample))
 
@@ -179,6 +187,8 @@ class Learner:
             sample = batches.overview(max(LEAST_OBSERVED, OBSERVED_BYTES // self._spec.spaces.frame_bytes))
             for network in self._networks:
                 network.observe(*sample)
+        if (extra_steps := [layer.extra_step for layer in self._adaptive]) != self._extra_steps:
+            self._extra_steps, self._step = extra_steps, self._fastest_step()  # a graph or a trace would lack them
 
     def _update(self, data: Any) -> Iterator[Result]:
         if not self.algorithm.accumulates_gradients:

@@ -45,7 +45,7 @@ class Mirrored(brickyard.Reinforce):
 
 
 class Extended(brickyard.DQN):
-    """It adds a parameter, reads another algorithm's setting, and leaves the policy alone."""
+    """It adds a parameter, and leaves the policy alone."""
 
     def __init__(self, argument):
         super().__init__(argument)
@@ -53,7 +53,7 @@ class Extended(brickyard.DQN):
 
     def loss(self, batch):
         td = super().loss(batch)
-        value = td.value + (self.policy - self.settings.episodes_per_update).square()
+        value = td.value + (self.policy - 1).square()
         return brickyard.Loss(value, td.errors, {"added": self.policy})
 
 
@@ -141,11 +141,6 @@ class Counter(brickyard.Algorithm):
 
 def batch_normed(shape):
     return nn.Sequential(nn.BatchNorm1d(shape[0]), nn.Linear(shape[0], 4))
-
-
-class EstimatingSAC(brickyard.SAC):
-    def make_error_estimator(self):
-        return lambda steps: steps.batch().actions[:, 0].numpy()
 
 
 class EstimatingR2D2(brickyard.R2D2):

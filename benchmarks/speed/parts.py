@@ -109,7 +109,10 @@ def decoding(seconds: float) -> None:
 def dense_flops(settings: Settings) -> float:
     """Return the operations in one sample's two forward passes and one backward pass, with none skipped."""
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
-        network, observations = QNetwork(settings.network, BREAKOUT), torch.zeros(1, 4, 84, 84, dtype=torch.uint8)
+        network, observations = (
+            QNetwork(recorded(settings)[0].settings.network, BREAKOUT),
+            torch.zeros(1, 4, 84, 84, dtype=torch.uint8),
+        )
         (network(observations) - network(observations).detach()).sum().backward()
     return counter.get_total_flops()
 

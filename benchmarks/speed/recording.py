@@ -6,6 +6,7 @@ As a script, it takes a new recording from the replay that a Breakout run has sa
 import argparse
 import time
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import msgpack
@@ -29,6 +30,8 @@ NO_WEIGHTS = Weights(Version(0, 0), b"")
 def recorded(settings: Settings) -> tuple[RunSpec, bytes]:
     """Return a spec that fits the recording, and the recording itself as one message from an actor."""
     reference, message = msgpack.unpackb(zlib.decompress(FILE.read_bytes()))
+    as_on_atari = replace(settings.network, normalise_observations=False, normalise_rewards=False)
+    settings = replace(settings, network=as_on_atari)
     return RunSpec(
         settings, BREAKOUT, np.frombuffer(reference, np.uint8).reshape(84, 84).copy(), 2**40, Transitions(3)
     ), message

@@ -82,11 +82,12 @@ class Algorithm(nn.Module):
 
     settings_class: ClassVar[type[AlgorithmSettings]] = AlgorithmSettings
     accumulates_gradients: ClassVar[bool] = False  # an update's minibatches make one step of the optimisers, together
+    critic_warmup_updates: ClassVar[int] = 0  # after `start_from`, the policy stays as it is for so many updates
     settings: Any
 
     def __init__(self, spec: RunSpec) -> None:
         super().__init__()
-        self.settings = self.settings_class.read(spec.settings.algorithm)
+        self.settings = self.settings_class(**spec.settings.algorithm)
         self.spec = spec
 
     def data_spec(self) -> Data:

@@ -29,13 +29,16 @@ from brickyard.networks.augmentation import add_random_shift
 from brickyard.networks.heads import QNetwork
 from brickyard.networks.masking import legal_outputs
 from brickyard.networks.policies import EpsilonGreedy, Policy
+from brickyard.networks.value_scale import ValueScale
 
 
 @dataclass(frozen=True)
 class DQNSettings(AlgorithmSettings):
     n_step: int = setting(3, "Rewards summed before the target bootstraps.", ge=1, le=256, fixed=True)
     double_q: bool = setting(False, "The online network picks the next action and the target network scores it.")
-    loss: Literal["huber", "mse"] = setting("huber", "The penalty on the temporal-difference error.")
+    loss: Literal["auto", "huber", "mse"] = setting(
+        "auto", "The penalty on the TD error. `auto` is `huber` with quantiles or clipped rewards, and else `mse`."
+    )
     target_period_updates: int = setting(500, "Updates between copies to the target network.", ge=1)
     averaged_targets: int = setting(
         1, "Averaged-DQN's K: how many of the last target copies vote.", ge=1, le=100, fixed=True
@@ -72,10 +75,13 @@ class DQN(Algorithm):
                 "the presets sac, ppo, reinforce and batch-pg take them"
             )
         parts, quantiles = (spec.settings.network, spec.spaces, spec.reference), self.settings.quantiles
-        if quantiles and self.settings.loss != "huber":
+        if quantiles and self.settings.loss == "mse":
             raise BadInput('algorithm.quantiles needs algorithm.loss = "huber": a squared error finds no quantiles')
         self.online = QuantileNetwork(*parts, quantiles) if quantiles else QNetwork(*parts)
         self.target = self._new_target()
+        # Huber's loss caps a rare large loss, and so would prefer a gamble that is worse on average.
+        clipped = spec.spaces.stack > 1 and spec.settings.atari.clip_rewards
+        self._huber = self.settings.loss == "huber" or (self.settings.loss == "auto" and clipped)
         self._queued_targets: deque[tuple[Batch, Callable[[], Sequence[Tensor]], int]] = deque()
         self._as_built = _identity(self.online), _identity(self.target)
         if self.settings.shift_pixels and spec.spaces.stack > 1:  # elsewhere a pixel may be a whole cell
@@ -108,15 +114,15 @@ class DQN(Algorithm):
     def loss(self, batch: Batch) -> Loss:
         if self.settings.quantiles:
             return self._quantile_loss(batch)
-        targets = self._begin_targets(batch)
         values = self._q(self.online, batch.observations)
-        q, wanted = self._whole(values.gather(-1, batch.actions[..., None]).squeeze(-1)), targets()
+        q, wanted = self._whole(values.gather(-1, batch.actions[..., None]).squeeze(-1)), self.targets(batch)
         if self.settings.gap_increase:  # Bellemare et al. (2016), with the online network's gaps, which cost nothing
             wanted = wanted - self.settings.gap_increase * (self._whole(values.detach().amax(-1)) - q.detach())
         logs = {"q_mean": q.detach().mean()}
-        if (unit := self._unit) is not None:
+        if scale := self._value_scale:
+            unit = scale.error_unit(q)
             q, wanted = q / unit, wanted / unit
-        penalty = functional.huber_loss if self.settings.loss == "huber" else functional.mse_loss
+        penalty = functional.huber_loss if self._huber else functional.mse_loss
         return Loss((batch.weights * penalty(q, wanted, reduction="none")).mean(), wanted - q.detach(), logs)
 
     def after_update(self, updates: int) -> None:
@@ -129,31 +135,18 @@ class DQN(Algorithm):
             self._copy_target()
 
     def make_error_estimator(self) -> Callable[[NewSteps], np.ndarray] | None:
-        """None where a subclass's errors may rest on something that an actor does not have."""
-        mine, weights = type(self), self.online.state_dict()
-        if mine.loss is not DQN.loss or mine.make_policy is not DQN.make_policy:
+        """Return None for a subclass, whose errors may rest on something that an actor does not have."""
+        if type(self) is not DQN:
             return None
-        if mine.targets is DQN.targets:
-            return partial(first_errors, self.settings.gap_increase, self._unit, None)
-        snapshots = list(self.target.snapshots) if isinstance(self.target, AveragedTarget) else [self.target]
-        owners = {name.partition(".")[0] for name in self.state_dict()}
-        if owners - {"online", "target"} or any(each.state_dict().keys() != weights.keys() for each in snapshots):
-            return None
-        for snapshot in snapshots:
-            snapshot.load_state_dict(weights, assign=True)  # shared, so they follow each set of weights that comes
-        return partial(first_errors, self.settings.gap_increase, self._unit, torch.no_grad()(self.targets))
+        scale = self._value_scale
+        return partial(
+            first_errors, self.settings.gap_increase, (scale.unit, scale.base, scale.knee) if scale else None
+        )
 
     @property
-    def _unit(self) -> Tensor | None:
-        """Of the errors, so that the loss and the priorities are the same for rewards of any size."""
-        return getattr(getattr(self.online, "reward_scale", None), "unit", None)
-
-    def _begin_targets(self, batch: Batch) -> Callable[[], Tensor]:
-        """They come first, as a subclass's may change the networks; but last if a helper may be at work on them."""
-        if self._queued_targets:
-            return partial(self.targets, batch)
-        targets = self.targets(batch)
-        return lambda: targets
+    def _value_scale(self) -> ValueScale | None:
+        """A subclass may have put in a network that has none."""
+        return getattr(self.online, "value_scale", None)
 
     def _look_ahead(self, upcoming: list[Batch], updates: range, begin: Begin) -> None:
         """Until it is next copied to, the target network can score them all in one pass."""
@@ -182,15 +175,16 @@ class DQN(Algorithm):
 
     def _quantile_loss(self, batch: Batch) -> Loss:
         """Its errors are those of the means, so that first priorities and later ones are alike."""
-        targets, spaces = self._begin_targets(batch), self.spec.spaces
+        scale, spaces = self._value_scale, self.spec.spaces
         every = self.online(batch.observations, each=True)
-        taken, wanted = quantiles_of(every, batch.actions, spaces), targets().reshape(len(batch.actions), -1)
-        q, unit = taken.detach().mean(1), 1 if self._unit is None else self._unit
+        taken, wanted = quantiles_of(every, batch.actions, spaces), self.targets(batch).reshape(len(batch.actions), -1)
+        q = taken.detach().mean(1)
+        unit = scale.error_unit(q[:, None]) if scale else 1
         if self.settings.gap_increase:
             best = self._whole(legal_outputs(every.detach().mean(-1), batch.observations, spaces).amax(-1))
             wanted = wanted - self.settings.gap_increase * (best - q)[:, None]
         penalties = quantile_loss(taken / unit, wanted / unit)
-        return Loss((batch.weights * penalties).mean(), (wanted.mean(1) - q) / unit, {"q_mean": q.mean()})
+        return Loss((batch.weights * penalties).mean(), ((wanted - q[:, None]) / unit).mean(1), {"q_mean": q.mean()})
 
     def _q(self, network: nn.Module, observations: Tensor) -> Tensor:
         return legal_outputs(network(observations), observations, self.spec.spaces)

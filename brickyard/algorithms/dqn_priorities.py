@@ -1,21 +1,20 @@
 """DQN's first priorities. They are apart from `dqn.py` because an actor may find them without torch."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from brickyard.core.rewards import error_unit
 from brickyard.core.segments import NewSteps
 
 
-def first_errors(gap_increase: float, unit: Any, targets: Callable[[Any], Any] | None, steps: NewSteps) -> np.ndarray:
-    """The errors of `DQN.loss` with an actor's network as both the online and the target one (Horgan et al. 2018).
+def first_errors(gap_increase: float, scale: tuple[Any, Any, Any] | None, steps: NewSteps) -> np.ndarray:
+    """Return the errors that `DQN.loss` would find if an actor's network were both the online and the target one.
 
-    Unless there are other `targets`, the Q-values that it acted on are all that this takes.
+    That needs only the Q-values that the actor acted on (Horgan et al. 2018). `scale` holds the unit, the base and the
+    knee of the network's `ValueScale`, if it has one.
     """
     taken, best = steps.columns["_q_taken"], steps.columns["_q_best"]
-    if targets:
-        wanted = targets(steps.batch()).reshape(len(taken), -1).mean(1).numpy()
-    else:
-        wanted = steps.rewards + steps.discounts * steps.next_columns["_q_best"]
-    return (wanted - gap_increase * (best - taken) - taken) / (1 if unit is None else unit.item())
+    wanted = steps.rewards + steps.discounts * steps.next_columns["_q_best"]
+    unit = error_unit(taken, *(each.item() for each in scale)) if scale else 1
+    return (wanted - gap_increase * (best - taken) - taken) / unit

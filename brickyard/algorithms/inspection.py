@@ -8,7 +8,7 @@ import torch
 from brickyard.algorithms.base import Algorithm, Batch, SequenceBatch
 from brickyard.algorithms.registry import BUILT_IN, build_algorithm
 from brickyard.core.data import Data
-from brickyard.core.errors import BadInput, RunFailed
+from brickyard.core.errors import BadInput, RunFailed, described
 from brickyard.core.segments import Column, action_column, step_dtype
 from brickyard.core.settings import AlgorithmSection
 from brickyard.core.spec import RunSpec
@@ -24,7 +24,7 @@ def complete(spec: RunSpec) -> RunSpec:
     except (BadInput, RunFailed):
         raise
     except Exception as error:
-        raise BadInput(f"cannot build {spec.settings.algorithm.name}: {type(error).__name__}: {error}") from error
+        raise BadInput(f"cannot build {spec.settings.algorithm.name}: {described(error)}") from error
 
 
 def _complete(spec: RunSpec) -> RunSpec:

@@ -6,15 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from brickyard.algorithms.base import Algorithm, Trajectories
 from brickyard.core.data import Episodes
 from brickyard.core.settings import AlgorithmSettings, setting
 from brickyard.core.spec import RunSpec
 from brickyard.networks.heads import PolicyNetwork
-from brickyard.networks.normalisers import no_moments, update_moments
 from brickyard.networks.policies import Policy, StochasticPolicy
+
+SMALLEST_SPREAD = 1e-6  # returns that are all alike become 0, and not NaN
+REWARD_DECAY = 0.9  # how much earlier updates count in the value of an average step
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class PolicyGradientSettings(AlgorithmSettings):
     episodes_per_update: int = setting(1, "Whole episodes in an update.", ge=1, le=100_000)
     entropy_bonus: float = setting(0.0, "The weight of the policy's entropy.", ge=0)
     standardise_decay: float = setting(
-        0.0, "How much earlier updates count in the returns' mean and spread.", ge=0, lt=1
+        0.95, "How much earlier updates count in the returns' mean and spread.", ge=0, lt=1
     )
 
 
@@ -47,12 +49,16 @@ class PolicyGradient(Algorithm):
 
     settings_class = PolicyGradientSettings
     accumulates_gradients = True
+    critic_warmup_updates = 10
     online: PolicyNetwork
 
     def __init__(self, spec: RunSpec) -> None:
         super().__init__(spec)
         self.online = PolicyNetwork(spec.settings.network, spec.spaces, spec.reference)
-        self.moments = no_moments()
+        self.moments = nn.Buffer(torch.zeros(3, dtype=torch.float64))  # decayed sums of 1, the mean and the mean square
+        self.reward_sums = nn.Buffer(
+            torch.zeros(2, dtype=torch.float64)
+        )  # decayed: of the rewards, and of 1 - discount
 
     def data_spec(self) -> Episodes:
         return Episodes(self.settings.episodes_per_update)
@@ -62,15 +68,32 @@ class PolicyGradient(Algorithm):
 
     def minibatches(self, data: Trajectories) -> Iterator[Steps]:
         terminal = (data.discounts == 0) | data.last
-        to_go = rewards_to_go(data.rewards.numpy(force=True), terminal.numpy(force=True), self.settings.gamma)
+        to_go = rewards_to_go(
+            self.bootstrapped(data).numpy(force=True), terminal.numpy(force=True), self.settings.gamma
+        )
         returns = self.standardise(torch.from_numpy(to_go).to(data.rewards.device))
         for rows in torch.arange(len(data)).split(self.spec.settings.learner.batch_size):
             yield Steps(data.observations(rows), data.actions[rows], returns[rows])
 
+    def bootstrapped(self, data: Trajectories) -> Tensor:
+        """Return the rewards, where a step that meets a time limit also gets the value of an average future.
+
+        Without that, a return would mostly tell how near the limit was.
+        """
+        sums = torch.stack([data.rewards.sum(), (1 - data.discounts).sum()]).double()
+        rewards, leak = self.reward_sums if self.reward_sums[1] else sums
+        average = rewards / leak if leak else 0
+        self.reward_sums.mul_(REWARD_DECAY).add_(sums)
+        return data.rewards.double() + data.last * data.discounts.double() * average
+
     def standardise(self, returns: Tensor) -> Tensor:
-        """All the returns of an update, [steps] of float64, to float32 of about mean 0 and spread 1."""
-        mean, spread = update_moments(self.moments, returns, self.settings.standardise_decay)
-        return ((returns - mean) / spread).float()
+        """Turn all the returns of an update, [steps] of float64, into float32 of about mean 0 and spread 1."""
+        decay = self.settings.standardise_decay
+        if len(returns) == 1:  # one return is its own mean, so only earlier ones can tell whether it is good
+            decay = max(decay, REWARD_DECAY)
+        self.moments.mul_(decay).add_(torch.stack([(returns**power).mean() for power in range(3)]))
+        mean, square = self.moments[1:] / self.moments[0]
+        return ((returns - mean) / (square - mean**2).clamp(min=SMALLEST_SPREAD**2).sqrt()).float()
 
     def policy_loss(self, outputs: Tensor, actions: Tensor, advantages: Tensor) -> tuple[Tensor, Tensor]:
         """The loss, with its entropy bonus, and the mean entropy."""

@@ -15,6 +15,7 @@ from torch.distributions import Distribution
 from brickyard import (
     Algorithm,
     AlgorithmSettings,
+    BadInput,
     Loss,
     Network,
     Policy,
@@ -76,6 +77,11 @@ def gae(rewards: Tensor, discounts: Tensor, values: Tensor, next_values: Tensor,
     return rewards.new_tensor(advantages)
 
 
+def common_error(rewards: Tensor, discounts: Tensor, values: Tensor, next_values: Tensor) -> Tensor:
+    """Return what must be added to every value to bring the mean temporal-difference error to 0."""
+    return (rewards + discounts * next_values - values).sum() / (1 - discounts).sum().clamp(min=1)
+
+
 def clipped_objective(ratios: Tensor, advantages: Tensor, clip_range: float) -> Tensor:
     """[B], to be maximised."""
     return torch.minimum(ratios * advantages, ratios.clamp(1 - clip_range, 1 + clip_range) * advantages)
@@ -90,10 +96,16 @@ def sequences(last: Tensor, most_steps: int) -> tuple[Tensor, Tensor]:
 
 class PPO(Algorithm):
     settings_class = PPOSettings
+    critic_warmup_updates = 10
     settings: PPOSettings
 
     def __init__(self, spec: RunSpec) -> None:
         super().__init__(spec)
+        if self.settings.rollouts_per_update * self.settings.rollout_steps < 2:
+            raise BadInput(
+                "PPO compares an update's steps with each other, so it needs at least two: "
+                "raise algorithm.rollout_steps or algorithm.rollouts_per_update"
+            )
         network = spec.settings.network
         self.online = PolicyNetwork(network, spec.spaces, spec.reference, self.settings.memory_size)
         self.shared = self.settings.shared_torso or self.settings.memory_size > 0
@@ -169,6 +181,10 @@ class PPO(Algorithm):
         """The minibatches' advantages and returns, [N] each."""
         mean, spread = self.scale()
         value, next_value = mean + spread * value, mean + spread * next_value
+        # Bootstrapping takes hundreds of updates to reach values that a constant reward has lifted far from 0.
+        lift = common_error(data.rewards, data.discounts, value, next_value)
+        value, next_value = value + lift, next_value + lift
+        self.moments[1] += lift * self.moments[0]
         advantages = gae(data.rewards, data.discounts, value, next_value, data.last, self.settings.gae_lambda)
         returns = value + advantages
         moments = returns.new_ones(()), returns.mean(), returns.var(correction=0)

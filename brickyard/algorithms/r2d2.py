@@ -60,6 +60,10 @@ class RescaledQNetwork(QNetwork):
     def in_rewards(self, q: Tensor) -> Tensor:
         return super().in_rewards(unscale(q))
 
+    def as_learnt(self, values: Tensor) -> Tensor:
+        """The inverse of `in_rewards`."""
+        return rescale(self.value_scale.inverse(values) if self.value_scale else values)
+
 
 class R2D2(Algorithm):
     settings_class = R2D2Settings
@@ -86,14 +90,15 @@ class R2D2(Algorithm):
         online = self._unroll(self.online, batch)
         with torch.no_grad():
             values = self._of(self._unroll(self.target, batch), online.argmax(-1))
-            wanted = rescale(batch.rewards / self.unit + batch.discounts * unscale(values.gather(1, batch.following)))
+            returns = batch.rewards + batch.discounts * self.online.in_rewards(values.gather(1, batch.following))
+            wanted = self.online.as_learnt(returns)
         q = self._of(online[:, :steps], batch.actions.reshape(count, steps, -1))
         q, wanted = q.where(batch.learns, 0), wanted.where(batch.learns, 0)
         errors, total = wanted - q, batch.learns.sum()
         return Loss(
             (batch.weights[:, None] * errors.square()).sum() / total,
             sequence_errors(errors.detach(), batch.learns, self.settings.priority_of_max),
-            {"q_mean": self.unit * unscale(q.detach()).sum() / total},
+            {"q_mean": (self.online.in_rewards(q.detach()) * batch.learns).sum() / total},
         )
 
     def after_update(self, updates: int) -> None:
@@ -103,10 +108,6 @@ class R2D2(Algorithm):
     def start_from(self, weights: Mapping[str, Tensor]) -> None:
         super().start_from(weights)
         self.target.load_state_dict(weights)
-
-    @property
-    def unit(self) -> Tensor | float:
-        return self.online.reward_scale.unit if self.online.reward_scale else 1.0
 
     def _unroll(self, network: QNetwork, batch: SequenceBatch) -> Tensor:
         """Rescaled values [B, observations, choices, options], kept to the legal ones."""

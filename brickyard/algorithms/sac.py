@@ -18,8 +18,8 @@ from brickyard.core.errors import BadInput
 from brickyard.core.settings import AlgorithmSettings, setting
 from brickyard.core.spec import RunSpec
 from brickyard.networks.heads import Network
-from brickyard.networks.normalisers import RewardScale
 from brickyard.networks.policies import Policy, SquashedGaussian
+from brickyard.networks.value_scale import ValueScale
 
 LEAST_LOG_STD, MOST_LOG_STD = -5.0, 2.0
 
@@ -32,11 +32,11 @@ class SACSettings(AlgorithmSettings):
     target_entropy: float = setting(-1.0, "What the temperature holds the entropy to, for each dimension of an action.")
 
 
-def squash(means: Tensor, log_stds: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """Actions [B, dimensions] from standard normal `noise`, and their log-densities [B]."""
-    drawn = torch.addcmul(means, log_stds.exp(), noise)
+def squash(means: Tensor, log_stds: Tensor, noise: Tensor, reach: float = 1.0) -> tuple[Tensor, Tensor]:
+    """Return actions [B, dimensions] within `reach` of 0, from standard normal `noise`, and their log-densities [B]."""
+    drawn = torch.addcmul(means, log_stds.exp(), noise) / reach
     log_slopes = 2 * (math.log(2) - drawn - functional.softplus(-2 * drawn))  # of tanh; finite where that is flat
-    return drawn.tanh(), -(noise.square() / 2 + log_stds + math.log(2 * math.pi) / 2 + log_slopes).sum(1)
+    return reach * drawn.tanh(), -(noise.square() / 2 + log_stds + math.log(2 * math.pi) / 2 + log_slopes).sum(1)
 
 
 def soft_targets(rewards: Tensor, discounts: Tensor, twin_q: Tensor, log_probs: Tensor, temperature: Tensor) -> Tensor:
@@ -87,15 +87,19 @@ class Critics(Network):
         inputs = self.head.in_features + spec.spaces.actions
         del self.head
         self.twins = TwinMLP((inputs, *network.mlp_widths), network.layer_norm)
-        self.reward_scale = RewardScale() if network.normalise_rewards else None
+        self.value_scale = ValueScale() if network.normalise_rewards else None
 
     def q(self, features: Tensor, actions: Tensor, frozen: bool = False) -> Tensor:
-        """[2, B], in the rewards' unit."""
+        """Return the twins' outputs [2, B], which `in_rewards` turns into values."""
         return self.twins(torch.cat([features, actions], 1), frozen)
+
+    def in_rewards(self, q: Tensor) -> Tensor:
+        return self.value_scale(q) if self.value_scale else q
 
 
 class SAC(Algorithm):
     settings_class = SACSettings
+    critic_warmup_updates = 3000
     settings: SACSettings
 
     def __init__(self, spec: RunSpec) -> None:
@@ -106,6 +110,7 @@ class SAC(Algorithm):
                 f"SAC needs continuous actions between bounds, and those of {spec.settings.env.id} {found}; "
                 "the preset ppo takes them"
             )
+        self.reach = spec.spaces.bounds.reach
         self.online = GaussianNetwork(spec)
         self.critics = Critics(spec)
         self.target = copy.deepcopy(self.critics).requires_grad_(False).eval()
@@ -119,18 +124,19 @@ class SAC(Algorithm):
 
     def draw(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         means, log_stds = self.online(observations).unbind(1)
-        return squash(means, log_stds, torch.randn_like(means))
+        return squash(means, log_stds, torch.randn_like(means), self.reach)
 
     @torch.no_grad()
     def targets(self, batch: Batch) -> Tensor:
-        """What both critics should give for the actions taken, [B], in the rewards' unit."""
+        """What both critics should give for the actions taken, [B]."""
         actions, log_probs = self.draw(batch.next_observations)
-        twin_q = self.target.q(self.target.features(batch.next_observations), actions)
-        return soft_targets(batch.rewards / self.unit, batch.discounts, twin_q, log_probs, self.log_temperature.exp())
+        twin_q = self.target.in_rewards(self.target.q(self.target.features(batch.next_observations), actions))
+        return soft_targets(batch.rewards, batch.discounts, twin_q, log_probs, self.log_temperature.exp() * self.unit)
 
     def loss(self, batch: Batch) -> Loss:
         features, temperature = self.critics.features(batch.observations), self.log_temperature.detach().exp()
-        errors = self.targets(batch) - self.critics.q(features, batch.actions)
+        q, scale = self.critics.in_rewards(self.critics.q(features, batch.actions)), self.critics.value_scale
+        errors = (self.targets(batch) - q) / (scale.error_unit(q) if scale else 1)
         critic_loss = (batch.weights * errors.square()).mean()
 
         actions, log_probs = self.draw(batch.observations)
@@ -138,7 +144,8 @@ class SAC(Algorithm):
         actor_loss = -value - temperature * entropy
         surplus = entropy.detach() - self.settings.target_entropy * self.spec.spaces.actions
 
-        logs = {"critic_loss": critic_loss, "q_mean": value * self.unit, "entropy": entropy, "temperature": temperature}
+        q_mean = self.critics.in_rewards(value.detach())
+        logs = {"critic_loss": critic_loss, "q_mean": q_mean, "entropy": entropy, "temperature": temperature}
         total = critic_loss + actor_loss + self.log_temperature * surplus
         return Loss(total, errors.detach().abs().mean(0), logs)
 
@@ -151,4 +158,4 @@ class SAC(Algorithm):
 
     @property
     def unit(self) -> Tensor | float:
-        return self.critics.reward_scale.unit if self.critics.reward_scale else 1.0
+        return self.critics.value_scale.unit if self.critics.value_scale else 1.0

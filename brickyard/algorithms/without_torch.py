@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from brickyard.algorithms.registry import build_algorithm
 from brickyard.core.spec import RunSpec
+from brickyard.networks.normalisers import Adaptive
 from brickyard.networks.numpy_network import OPERATIONS, Call, NumpyNetwork, Slot
 
 
@@ -23,6 +24,9 @@ def acting_in_numpy(spec: RunSpec) -> bytes | None:
     policy = algorithm.make_policy()
     if any(isinstance(layer, torch.nn.Conv2d) for layer in policy.network.modules()):
         return None
+    for layer in policy.network.modules():
+        if isinstance(layer, Adaptive):  # the weights that come later may need it
+            layer.extra_step = True
     tensors = policy.network.state_dict(keep_vars=True)
     observations = torch.from_numpy(np.zeros((2, *spec.spaces.observation_shape), spec.spaces.dtype))
     state = torch.zeros(2, policy.state_size)

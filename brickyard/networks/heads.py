@@ -10,8 +10,8 @@ from brickyard.core.settings import NetworkSettings
 from brickyard.core.spaces import Spaces
 from brickyard.networks.inputs import Inputs
 from brickyard.networks.masking import legal_outputs, without_mask
-from brickyard.networks.normalisers import RewardScale
 from brickyard.networks.torsos import Pixels, he_initialised, make_torso
+from brickyard.networks.value_scale import ValueScale
 
 INITIAL_LOG_STD = -0.7  # half the way from the middle of an action's range to its bound
 LONGEST_INITIAL_MEMORY_STEPS = 20
@@ -57,13 +57,13 @@ class Network(nn.Module):
             self.head.bias.zero_()
         channels_last(self)
 
-    def observe(self, observations: Tensor, rewards: Tensor) -> None:
+    def observe(self, observations: Tensor, rewards: Tensor, discounts: Tensor) -> None:
         """Add to the normalisers' statistics. The learner shows all its networks the same sample, so they agree."""
         for layer in self.modules():
             if isinstance(layer, Inputs | Pixels):
                 layer.observe(without_mask(observations, self.spaces))
-            elif isinstance(layer, RewardScale):
-                layer.update(rewards)
+            elif isinstance(layer, ValueScale):
+                layer.update(rewards, discounts)
 
     def features(self, observations: Tensor) -> Tensor:
         observations = without_mask(observations, self.spaces)
@@ -124,7 +124,7 @@ class QNetwork(Network):
             layers: Any = self.torso
             layers[1] = he_initialised(type(layers[1])(layers[1].in_features, 2 * layers[1].out_features))
             self.head = TwoStreams(self.head, values_each)  # type: ignore[assignment]
-        self.reward_scale = RewardScale() if settings.normalise_rewards else None
+        self.value_scale = ValueScale() if settings.normalise_rewards else None
 
     def action_values(self, features: Tensor) -> Tensor:
         """As the head learns them: before `in_rewards`, and with no regard to masks."""
@@ -141,7 +141,7 @@ class QNetwork(Network):
         return value + advantages - advantages.mean(1, keepdim=True)
 
     def in_rewards(self, q: Tensor) -> Tensor:
-        return self.reward_scale(q) if self.reward_scale else q
+        return self.value_scale(q) if self.value_scale else q
 
     def outputs(self, features: Tensor, observations: Tensor) -> Tensor:
         q = self.action_values(features)

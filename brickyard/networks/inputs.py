@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from brickyard.core.settings import NetworkSettings
 from brickyard.core.spaces import Image, Spaces
-from brickyard.networks.normalisers import Normaliser, without_outliers
+from brickyard.networks.normalisers import Normaliser
 
 IMAGE_FEATURES = 128
 LAST_SIDE = 8  # an encoder halves its image until neither side is longer
@@ -79,7 +79,7 @@ class Inputs(Floats):
     def observe(self, observations: Tensor) -> None:
         frames = super().forward(observations)
         if isinstance(self.normaliser, Normaliser):
-            self.normaliser.update(without_outliers(self._numbers(frames)))
+            self.normaliser.update(self._numbers(frames))
         for encoder in self.encoders:
             if isinstance(encoder, ImageEncoder) and isinstance(encoder.normaliser, Normaliser):
                 encoder.normaliser.update(encoder.pixels(frames))

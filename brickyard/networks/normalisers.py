@@ -1,15 +1,50 @@
-"""Running statistics that bring numbers of any size to about mean 0 and spread 1."""
+"""The one treatment of observations: running statistics that bring numbers of any size to about -3 to 3.
 
+Each number is standardised by its mean and spread. That fails where a few values lie far from the rest: beside a 1e9
+that stands for "no reading", all real readings become the same. So a stretch of values that standardising squeezes
+into a sliver is magnified again, by a *lens*. Nothing is thrown away, and order is kept. A number that needs no lens is
+only standardised.
+
+Lenses are placed by the median and the median deviation of a sample of a number's *distinct* values. A sentinel is only
+one of those, however often it comes.
+"""
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-SMALLEST_SPREAD = 1e-6  # numbers that are all alike become 0, not NaN
-LIMIT = 10.0  # no normalised number is further from 0
-TAIL, FENCE = 0.05, 50.0  # an outlier is beyond that quantile by so many times the span between the two tails
+LIMIT = 10.0  # no standardised number is further from 0
+HUGEST = 1e30  # the statistics take larger sizes as this, so that nothing overflows
+DISTINCT_VALUES, MOST_SAMPLED_ROWS = 64, 2048
+LENSES = 2  # the second is for values that lie far from the first, such as rare readings among noise
+LENS_LIMIT = 3.0  # a lens adds 1 for each of its spreads from its centre, and at most this
+SQUEEZED, FAR = 4.0, 20.0  # in a lens's spreads: the number's own spread from which it magnifies, and what is far
+ROUNDING = 1e-6  # a spread under this share of the values' size is float32's rounding, and is not magnified
+NORMAL_DEVIATIONS = 1.4826  # a normal distribution's standard deviation, in median deviations
+SCRAMBLE = np.uint32(0x9E3779B1)  # an odd multiplier orders 32-bit patterns as if at random, and can be undone
+UNSCRAMBLE, LAST_KEY = np.uint32(pow(int(SCRAMBLE), -1, 2**32)), 2**32 - 1
 
 
-class Normaliser(nn.Module):
-    """Numbers [..., size] in any units. The statistics are buffers, so they go wherever the weights go.
+class Adaptive(nn.Module):
+    """A layer with an extra step that few tasks need. It leaves that step out until its statistics call for it.
+
+    A recording of `forward` is out of date once `extra_step` has changed.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.extra_step = False
+        self.register_load_state_dict_post_hook(Adaptive.review)
+
+    def needs_extra_step(self) -> bool:
+        raise NotImplementedError
+
+    def review(self, _: object = None) -> None:
+        self.extra_step = self.extra_step or self.needs_extra_step()
+
+
+class Normaliser(Adaptive):
+    """Normalises numbers [..., size]. The statistics are buffers, so they go wherever the weights go.
 
     A number that is rarely other than 0 has a tiny deviation, so the spread is at least `least_of_range` of the range.
     One that has never varied counts as 0, for no weight has learnt what it means.
@@ -20,14 +55,30 @@ class Normaliser(nn.Module):
         self.least_of_range = least_of_range
         self.count = nn.Buffer(torch.zeros((), dtype=torch.float64))
         self.statistics = nn.Buffer(torch.zeros(4, size, dtype=torch.float64))  # mean, variance, lowest, highest
+        self.distinct = nn.Buffer(torch.zeros(LENSES, size, DISTINCT_VALUES))  # with 0 for each empty place
         self.shift, self.gain = nn.Buffer(torch.zeros(size)), nn.Buffer(torch.ones(size))
+        self.lens_centres, self.lens_gains = (nn.Buffer(torch.zeros(LENSES, size)) for _ in range(2))
+        self.lens_offset = nn.Buffer(torch.zeros(size))  # taken off again, to keep the result near 0
+
+    def needs_extra_step(self) -> bool:
+        return bool(self.lens_gains.any())
 
     def forward(self, values: Tensor) -> Tensor:
-        return ((values - self.shift) * self.gain).clamp(-LIMIT, LIMIT)
+        standard = ((values - self.shift) * self.gain).clamp(-LIMIT, LIMIT)
+        return standard + self._lenses(values).sum(-2) - self.lens_offset if self.extra_step else standard
+
+    def _lenses(self, values: Tensor) -> Tensor:
+        """Return what each lens adds to the numbers [..., size], as [..., LENSES, size]."""
+        return ((values[..., None, :] - self.lens_centres) * self.lens_gains).clamp(-LENS_LIMIT, LENS_LIMIT)
 
     def update(self, values: Tensor) -> None:
-        """The parallel form of Welford's update (Chan et al. 1979)."""
-        values = values.reshape(-1, len(self.shift)).double()
+        values = values.reshape(-1, len(self.shift)).clamp(-HUGEST, HUGEST)
+        self._standardise(values.double())
+        self._place_lenses(values[:: -(-len(values) // MOST_SAMPLED_ROWS)].numpy(force=True).T)
+        self.review()
+
+    def _standardise(self, values: Tensor) -> None:
+        """Add to the mean and the variance, by the parallel form of Welford's update (Chan et al. 1979)."""
         mean, variance, lowest, highest = self.statistics
         begun, share = self.count > 0, len(values) / (self.count + len(values))
         change = values.mean(0) - mean
@@ -38,45 +89,62 @@ class Normaliser(nn.Module):
         self.count.add_(len(values))
         spread = torch.maximum(variance.sqrt(), self.least_of_range * (highest - lowest))
         self.shift.copy_(mean)
-        self.gain.copy_(torch.where(highest > lowest, 1 / spread.clamp(min=1e-30), 0))
+        self.gain.copy_(torch.where(highest > lowest, 1 / spread.clamp(min=1 / HUGEST), 0))
+
+    def _place_lenses(self, values: np.ndarray) -> None:
+        """Add `values` [size, N] to the samples of distinct values, and place the lenses by those."""
+        sample, far_sample = self.distinct.numpy(force=True)
+        _, _, lowest, highest = self.statistics.numpy(force=True)
+        sample = distinct_sample(np.concatenate([sample, values], 1))
+        centre, spread = _median_and_deviation(sample, (lowest <= 0) & (highest >= 0))
+        candidates = np.concatenate([far_sample, values], 1)
+        far_sample = distinct_sample(candidates * (np.abs(candidates - centre[:, None]) > FAR * spread[:, None]))
+        far_centre, far_spread = _middle_and_width(far_sample)
+
+        centres, spreads = np.stack([centre, far_centre]), np.stack([spread, far_spread])
+        wide_enough = spreads > ROUNDING * np.abs(centres) + 1 / HUGEST  # which a NaN is not
+        # A lens fades in as the squeeze grows, so the network's input does not jump.
+        gains = (1 / np.where(wide_enough, spreads, np.inf) - SQUEEZED * self.gain.numpy(force=True)).clip(0)
+        centres = np.where(wide_enough, centres, 0)
+        for buffer, array in (
+            (self.distinct, np.stack([sample, far_sample])),
+            (self.lens_centres, centres),
+            (self.lens_gains, gains),
+        ):
+            buffer.copy_(torch.from_numpy(array))
+        if self.extra_step or gains.any():
+            self._centre_lenses()
+
+    def _centre_lenses(self) -> None:
+        """Keep the first lens's centre where it was; or the far values, as far as there are many distinct ones."""
+        far = self.distinct[1].T
+        shifts = self._lenses(far)[:, 0] * (far != 0)
+        self.lens_offset.copy_(self._lenses(self.lens_centres[0])[1] + shifts.mean(0))
 
 
-def without_outliers(values: Tensor) -> Tensor:
-    """[N, size], where the rare 1e9 that stands for "no reading" is as its column's tail, and so flattens nothing."""
-    rank = int(TAIL * len(values))
-    low, high = (values.kthvalue(k, 0).values for k in (rank + 1, len(values) - rank))
-    tamed = values.clamp(low, high)
-    return values.where(((values - tamed).abs() <= FENCE * (high - low)) | (low == high), tamed)
+def distinct_sample(values: np.ndarray) -> np.ndarray:
+    """Return a uniform sample [size, DISTINCT_VALUES] of each row's distinct float32 values other than 0.
+
+    It keeps those with the smallest scrambled bits. So the sample of a sample and more values is that of them all, and
+    it changes ever more seldom. Places that stay empty hold 0.
+    """
+    keys = np.sort((values + np.float32(0)).view(np.uint32) * SCRAMBLE - np.uint32(1))  # -0.0 and 0.0 get the last key
+    keys[:, 1:][keys[:, 1:] == keys[:, :-1]] = LAST_KEY
+    return ((np.sort(keys)[:, :DISTINCT_VALUES] + np.uint32(1)) * UNSCRAMBLE).view(np.float32)
 
 
-class RewardScale(nn.Module):
-    """The unit in which values are learnt: the root mean square of the rewards so far, and 1 while all were 0."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.rewards = Normaliser(1)
-        self.unit = nn.Buffer(torch.ones(()))
-
-    def forward(self, values: Tensor) -> Tensor:
-        return values * self.unit
-
-    def update(self, rewards: Tensor) -> None:
-        self.rewards.update(rewards)
-        mean, variance, lowest, highest = self.rewards.statistics[:, 0]
-        size = torch.maximum((mean**2 + variance).sqrt(), torch.maximum(-lowest, highest) / LIMIT)
-        self.unit.copy_(size.where(size > 0, 1))
+def _median_and_deviation(sample: np.ndarray, has_zero: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Describe the stretch that holds most of each row's values. A row of under two has NaN."""
+    values = np.column_stack([np.where(sample == 0, np.nan, sample), np.where(has_zero, np.float32(0), np.nan)])
+    rows, middle = np.arange(len(sample)), (np.count_nonzero(sample, 1) + has_zero - 1) // 2
+    medians = np.sort(values)[rows, middle]
+    return medians, NORMAL_DEVIATIONS * np.sort(np.abs(values - medians[:, None]))[rows, middle.clip(1)]
 
 
-def update_moments(moments: Tensor, values: Tensor, decay: float) -> tuple[Tensor, Tensor]:
-    """Add a batch to `moments`: float64 sums of 1, the mean and the mean square. Returns the mean and the spread."""
-    moments.mul_(decay).add_(torch.stack([(values.double() ** k).mean() for k in range(3)]))
-    return mean_and_spread(moments)
-
-
-def mean_and_spread(moments: Tensor) -> tuple[Tensor, Tensor]:
-    mean, square = moments[1:] / moments[0].clamp(min=1)
-    return mean, (square - mean**2).clamp(min=SMALLEST_SPREAD**2).sqrt()
-
-
-def no_moments() -> Tensor:
-    return nn.Buffer(torch.zeros(3, dtype=torch.float64))
+def _middle_and_width(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Describe the stretch that holds all of each row's values but the outermost, which may be sentinels."""
+    values = np.sort(np.where(sample == 0, np.nan, sample))
+    rows, counts = np.arange(len(sample)), np.count_nonzero(sample, 1)
+    outermost = (counts + 12) // 16  # at each end: none of 3 values, one of 4, and four of 64
+    low, high = values[rows, outermost], values[rows, counts - 1 - outermost]
+    return (low + high) / 2, (high - low) / 2

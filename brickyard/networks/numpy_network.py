@@ -38,7 +38,7 @@ def _lstm(values: np.ndarray, hidden: np.ndarray, cell: np.ndarray, *weights: np
 
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in ("add", "abs", "sqrt", "tanh", "split")},
+    **{name: getattr(np, name) for name in ("add", "abs", "sqrt", "expm1", "tanh", "split")},
     **{"sub": np.subtract, "mul": np.multiply, "pow": np.power, "ne": np.not_equal, "eq": np.equal},
     "div": lambda values, by: np.divide(values, by, dtype=np.float32),
     "relu": lambda values: np.maximum(values, 0),
@@ -47,6 +47,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "where": lambda values, condition, other: np.where(condition, values, other),
     "masked_fill": lambda values, condition, other: np.where(condition, other, values),
     "mean": lambda values, axis, kept: np.add.reduce(values, axis, keepdims=kept) / values.shape[axis],
+    "sum": np.add.reduce,
     "amin": lambda values, axis, kept: values.min(axis, keepdims=kept),
     "reshape": lambda values, shape: values.reshape(len(values), *shape),
     "getitem": lambda values, key: values[key],

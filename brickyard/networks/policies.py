@@ -167,10 +167,16 @@ class SquashedGaussian(Policy):
     def step(self, observations: np.ndarray, state: np.ndarray, exploration: Exploration) -> Step:
         means, log_stds = self.outputs(observations).swapaxes(0, 1)
         noise = exploration.random.standard_normal(means.shape, np.float32) if exploration.sample else 0
-        return Step(self.with_random_actions(np.tanh(means + np.exp(log_stds) * noise), observations, exploration))
+        actions = self._reach * np.tanh((means + np.exp(log_stds) * noise) / self._reach)
+        return Step(self.with_random_actions(actions, observations, exploration))
 
     def best_actions(self, outputs: Tensor) -> Tensor:
-        return outputs[:, 0].tanh()
+        return self._reach * (outputs[:, 0] / self._reach).tanh()
+
+    @property
+    def _reach(self) -> float:
+        assert self.spaces.bounds
+        return self.spaces.bounds.reach
 
 
 def _draw_categorical(logits: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

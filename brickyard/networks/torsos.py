@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from brickyard.core.errors import BadInput
+from brickyard.core.errors import BadInput, described
 from brickyard.core.settings import TORSOS, NetworkSettings
 from brickyard.core.spaces import Spaces
 from brickyard.core.user_code import import_object
@@ -236,7 +236,7 @@ def _users_torso(name: str, spaces: Spaces) -> tuple[nn.Module, int]:
         with torch.no_grad():
             features = tuple(torso.eval()(torch.zeros(2, *shape)).shape)
     except Exception as error:
-        raise BadInput(f"{name} fails on observations shaped {shape}: {type(error).__name__}: {error}") from error
+        raise BadInput(f"{name} fails on observations shaped {shape}: {described(error)}") from error
     if len(features) != 2 or features[0] != 2:
         raise BadInput(f"{name} must give [batch, features], but for a batch of 2 it gave {list(features)}")
     return torso.train(), features[1]

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.parametrize(
     "preset", ["cartpole", "ppo", "r2d2", *(slow(name) if name in VARIANTS else name for name in CLASSICS)]
 )
 CORRIDOR = ("--env", "toy_envs:Corridor-v0")
-BRISK = {"learner.learning_rate": 0.01, "algorithm.target_period_updates": 10, "replay.capacity": 5000}
+BRISK = {"learner.learning_rate": 0.01, "replay.capacity": 5000}
 
 
 def fitted(preset):
@@ -29,6 +29,10 @@ def fitted(preset):
     )
 
 
+def is_q_learning(preset):
+    return preset not in ("ppo", "reinforce", "batch-pg")
+
+
 def state(folder):
     return (max((folder / "checkpoints").iterdir()) / "learner.safetensors").read_bytes()
 
@@ -38,9 +42,9 @@ def last_line(folder):
 
 
 def test_it_learns_a_toy_task_and_resumes_with_all_that_it_learnt(train, cli, preset, tmp_path):
-    folder = train(
-        *CORRIDOR, "--steps", 1500, preset=preset, settings=BRISK | fitted(preset) | {"exploration.epsilon_base": 0.3}
-    )
+    exploring = {"algorithm.target_period_updates": 10, "exploration.epsilon_base": 0.3}
+    settings = BRISK | fitted(preset) | (exploring if is_q_learning(preset) else {})
+    folder = train(*CORRIDOR, "--steps", 1500, preset=preset, settings=settings)
     assert [brickyard.load_policy(folder).act(fork) for fork in range(3)] == [1, 0, 1]
     before, saved = last_line(folder), safetensors.numpy.load(state(folder))
 
@@ -82,13 +86,17 @@ def test_the_environment_alone_moves_it_between_pixels_and_vectors(cli, preset):
     )
     assert pixels["network"]["torso"].endswith("-cnn")
     assert "stop_at_score" not in pixels
-    assert (vectors["network"]["torso"], vectors["stop_at_score"]) == ("mlp", -100)
+    assert (vectors["network"]["torso"], vectors.get("stop_at_score")) == (
+        "mlp",
+        -100 if preset == "cartpole" else None,
+    )
     assert (pixels["evaluation"]["episodes"], vectors["evaluation"]["episodes"]) == (30, 100)
     assert vectors["algorithm"]["name"] == pixels["algorithm"]["name"]
 
 
 def test_on_breakout_its_gradient_reaches_every_weight_of_the_policy(train, preset):
-    small = {"atari.max_frames": 160, "actors.envs": 1, "actors.count": 1, "algorithm.episodes_per_update": 2}
+    small = {"atari.max_frames": 160, "actors.envs": 1, "actors.count": 1}
+    small |= {"algorithm.episodes_per_update": 2} if preset in ("reinforce", "batch-pg") else {}
     small |= {"replay.warmup_steps": 20, "learner.batch_size": 8, "learner.batches_per_request": 1}
     small |= {"replay.samples_per_step": 0.5, "network.head_scale": 1} | fitted(preset)
     small |= {"learner.batch_size": 2} if preset == "r2d2" else {}

@@ -54,17 +54,16 @@ def test_a_subclass_that_leaves_the_policy_alone_is_not_needed_to_play_it(train)
     assert brickyard.load_policy(folder / "policy.safetensors").act([0, 0, 1]) == 7
 
 
-@pytest.mark.parametrize("name", ["dqn", "own_algorithms:Optimistic"])
 @pytest.mark.parametrize("averaged_targets", [1, 3])
-def test_first_priorities_are_those_that_the_learner_would_give(name, averaged_targets):
-    settings = {"algorithm.name": name, "algorithm.gap_increase": 0.5, "algorithm.averaged_targets": averaged_targets}
+def test_first_priorities_are_those_that_the_learner_would_give(averaged_targets):
+    settings = {"algorithm.gap_increase": 0.5, "algorithm.averaged_targets": averaged_targets}
     settings |= {"actors.envs": 1, "actors.chunk_steps": 16, "network.head_scale": 1, "env.kwargs.ending": 0}
     settings |= {"env.kwargs.max_episode_steps": 99, "learner.batch_size": 16, "learner.batches_per_request": 1}
     spec = spec_for("toy_envs:NoiseVector-v0", settings | {"learner.average_updates": 0})
     learner, server, actor = roles_for(spec)
     online = learner.algorithm.online
-    online.observe(255 * torch.rand(100, 5), torch.full((100,), 3.0))  # statistics that one more sample will not move
-    online.torso[0].normaliser.count.fill_(1e12), online.reward_scale.rewards.count.fill_(1e12)
+    online.observe(255 * torch.rand(100, 5), torch.full((100,), 3.0), torch.zeros(100))
+    online.torso[0].normaliser.count.fill_(1e12), online.value_scale.products.mul_(1e12)  # so that they stay
     other = {key: torch.randn_like(value) / 50 for key, value in online.named_parameters()}
     learner.algorithm.start_from(online.state_dict() | other)  # not the weights that the actor was built with
     actor.load_weights(learner.version, learner.weights())
@@ -79,7 +78,7 @@ def test_first_priorities_are_those_that_the_learner_would_give(name, averaged_t
     np.testing.assert_allclose(segment.priorities[updates[0].keys], updates[0].priorities, rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["Extended", "Bandit"])
+@pytest.mark.parametrize("name", ["Extended", "Optimistic", "Bandit"])
 def test_an_actor_does_not_guess_the_errors_of_a_loss_that_it_does_not_know(name):
     spec = spec_for(QUIZ[1], own(name, **{"actors.envs": 1}))
     actor = roles_for(spec)[2]
@@ -104,7 +103,7 @@ def test_its_own_settings_are_checked_stored_and_held_fixed(train, cli):
         ({"algorithm.optimism": -1}, "algorithm.optimism = -1: should be greater"),
         ({"algorithm.optimism": True}, "not a switch"),
         ({"algorithm.optimsm": 1}, "nearest is 'algorithm.optimism'"),
-        ({"algorithm.n_step": 0}, "algorithm.n_step = 0"),
+        ({"algorithm.n_step": 1}, "unknown setting"),
     ]:
         train(*QUIZ, settings=own("Bandit", **settings), expect=2)
         assert message in train.result.err

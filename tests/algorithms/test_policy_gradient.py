@@ -19,7 +19,7 @@ LINEAR = {"network.mlp_widths": [], "network.head_scale": 0, "algorithm.entropy_
 
 def linear(algorithm, env="toy_envs:Endless-v0", **settings):
     changes = LINEAR | {f"algorithm.{key}": value for key, value in settings.items()}
-    return algorithm(spec_for(env, changes, "reinforce"))
+    return algorithm(spec_for(env, changes, "reinforce" if algorithm is Reinforce else "batch-pg"))
 
 
 def test_rewards_to_go_by_hand():

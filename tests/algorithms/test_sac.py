@@ -10,8 +10,7 @@ from torch import distributions
 
 import brickyard
 from brickyard.algorithms.sac import TwinMLP, soft_targets, squash
-from brickyard.core.segments import PRIORITY_FLOOR, unpack_segments
-from tests.helpers import QUICK, epsilons, roles_for, spec_for, tiny
+from tests.helpers import QUICK, roles_for, spec_for, tiny
 
 AIM = "benchmarks.tasks:Aim-v0"
 PLAIN = {"network.mlp_widths": [], "network.head_scale": 0, "network.normalise_observations": False}
@@ -57,7 +56,7 @@ def test_each_part_gets_the_gradient_of_its_own_term_by_hand(monkeypatch):
         for critics, biases in ((sac.critics, [1.0, 2]), (sac.target, [8.0, 6])):
             critics.twins.weights[0].zero_()[:, 2, 0] = torch.tensor([3.0, 5])
             critics.twins.biases[0][:, 0, 0] = torch.tensor(biases)
-        sac.critics.reward_scale.unit.fill_(10)
+            critics.value_scale.unit.fill_(10)
     seen, one = torch.zeros(1, 2), torch.ones(1)
     loss = sac.loss(brickyard.Batch(seen, seen, torch.tensor([[1.0, 0]]), 20 * one, one / 2, 2 * one))
     loss.value.backward()
@@ -98,12 +97,3 @@ def test_the_targets_get_the_statistics_of_a_users_torso():
     sac.critics.features(seen)
     sac.after_update(1)
     torch.testing.assert_close(sac.target.features(seen), sac.critics.eval().features(seen))
-
-
-def test_an_estimator_of_the_first_errors_sees_the_actions_as_they_were():
-    spec = spec_for(AIM, {"algorithm.name": "own_algorithms:EstimatingSAC", "replay.priority_exponent": 1}, "sac")
-    actor = roles_for(spec)[2]
-    for _ in range(10):
-        actor.step(epsilons(0, spec.settings.actors.envs))
-    segment = unpack_segments(actor.take_message(), spec.step_dtype)[0]
-    assert segment.priorities == pytest.approx(np.abs(segment.steps["action"][:, 0]) + PRIORITY_FLOOR)

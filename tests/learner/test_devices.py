@@ -35,10 +35,10 @@ def step_on_meta(spec, monkeypatch, harm=lambda algorithm: None):
     batch = next(on_cpu.algorithm.minibatches(on_cpu.unpack(replies, random).decode(0)))
     moved = type(batch)(*(each.to("meta") for each in batch))
     harm(on_meta.algorithm)
-    sample = on_meta.unpack(replies, random).overview(8)
+    assert on_meta.unpack(replies, random).overview(8).observations.is_meta
+    for layer in on_meta._adaptive:
+        layer.extra_step = True
     with NoStrays():
-        for network in on_meta._networks:
-            network.observe(*sample)
         row = on_meta._descend(moved)
         on_meta.algorithm.after_update(1)
     assert row.is_meta

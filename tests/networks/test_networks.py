@@ -60,7 +60,7 @@ def test_each_dueling_stream_reads_only_its_own_hidden_layer():
 def test_a_new_nature_cnn_keeps_the_size_of_its_input(streams):
     """He et al. (2015): each layer keeps the mean square. With torch's own weights the four leave about a thirtieth."""
     torch.manual_seed(0)
-    network = QNetwork(NetworkSettings("nature-cnn", dueling_streams=streams), ATARI)
+    network = QNetwork(NetworkSettings("nature-cnn", dueling_streams=streams, normalise_observations=False), ATARI)
     frames = torch.randint(256, (8, 4, 84, 84), dtype=torch.uint8)
     gain = (network.features(frames).square().mean() / (frames / 255).square().mean()).sqrt()
     assert 0.6 < gain < 1.6

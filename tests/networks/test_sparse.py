@@ -34,7 +34,9 @@ def scene(torso, seed, count, sprites):
             frame, frames, y, x, side = random.integers([0, 1, 0, 0, 1], [4, 5, 84, 84, 9])
             stack[frame : frame + frames, y : y + side, x : x + side] = random.integers(256)
     stacks[-1] = random.integers(256, size=(4, 84, 84))
-    return QNetwork(NetworkSettings(torso), ATARI, still).torso[0], torch.from_numpy(stacks)
+    return QNetwork(NetworkSettings(torso, normalise_observations=False), ATARI, still).torso[0], torch.from_numpy(
+        stacks
+    )
 
 
 def is_sparse(features):
