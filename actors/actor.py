@@ -1,5 +1,6 @@
 """The role that plays: a vector of environments, one forward pass for a step of them all, and an outbox of segments."""
 
+import importlib
 import pickle
 from collections.abc import Sequence
 from typing import Any
@@ -38,11 +39,15 @@ class Actor:
         self._schedule = make_schedule(count, spec.data, settings)
         self._builder = SegmentBuilder(spec, count, self.policy.state_size, estimator)
         self._info_keys, seed = settings.metrics.info_keys, int(self._random.integers(2**30))
+        if spec.env_draws_from_torch:
+            importlib.import_module("torch")  # now, so that it is seeded
         seed_globals(seed)
         if envs is None:
             from brickyard.actors.environments import make_environments  # a bare GPU host has no Gymnasium
 
-            envs = make_environments(settings.env, count, settings.atari, self._info_keys, settings.actors.envs == 1)
+            alone = settings.actors.envs == 1
+            envs = make_environments(settings.env, count, settings.atari, self._info_keys, alone, spec.spaces)
+            seed_globals(seed + 1)  # the environment may have set a seed of its own, which all actors would share
         self._envs = envs
         try:
             self._observations = self._envs.reset(seed)

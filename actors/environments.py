@@ -1,5 +1,6 @@
 """A vector of environments, which checks and copies all that they return."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -9,7 +10,7 @@ import gymnasium
 import numpy as np
 
 from brickyard.actors.atari import AtariGames
-from brickyard.actors.gymnasium_spaces import MASK_KEY, describe, read_mask, with_masks
+from brickyard.actors.gymnasium_spaces import describe
 from brickyard.actors.helper_process import EnvironmentsElsewhere
 from brickyard.actors.making import (
     NEW_INTERFACE,
@@ -20,40 +21,52 @@ from brickyard.actors.making import (
     layers,
     make_gymnasium,
 )
+from brickyard.actors.masks import MASK_KEY, guard_masks, mask_source, read_mask
 from brickyard.actors.time_step import Environments, TimeStep
 from brickyard.core.errors import BadInput, NonFinite
 from brickyard.core.settings import AtariSettings, EnvSettings
+from brickyard.core.spaces import Spaces
 from brickyard.core.stalls import calls_the_environment
 
 _open_copies: Counter[str] = Counter()  # in this process, by id
 
 
 def make_environments(
-    env: EnvSettings, count: int, atari: AtariSettings, info_keys: Sequence[str] = (), alone: bool = False
+    env: EnvSettings,
+    count: int,
+    atari: AtariSettings,
+    info_keys: Sequence[str] = (),
+    alone: bool = False,
+    like: Spaces | None = None,
 ) -> Environments:
-    """One that must be `alone` in its process gets another, if a copy is open in this one or has used it up."""
+    """Make `count` copies, whose observations and actions are calibrated `like` those of a run.
+
+    One that must be `alone` in its process gets another process, if a copy is open in this one or has used it up.
+    """
     if rules := atari_rules(env, atari.preprocess):
         return AtariGames(rules, count, atari)
     if alone and env.id in _open_copies and not comes_with_gymnasium(env.id):
         if not _open_copies[env.id]:
             with suppress(Exception):  # some simulators start once in a process. Any other error comes again there
-                return GymnasiumEnvironments(env, count, info_keys)
-        return EnvironmentsElsewhere(GymnasiumEnvironments, env, count, info_keys)
-    return GymnasiumEnvironments(env, count, info_keys)
+                return GymnasiumEnvironments(env, count, info_keys, like)
+        return EnvironmentsElsewhere(GymnasiumEnvironments, env, count, info_keys, like)
+    return GymnasiumEnvironments(env, count, info_keys, like)
 
 
 def one_number(value: Any) -> float | None:
-    """In any wrapping."""
-    if isinstance(value, float | int | np.number | np.bool_):
+    """Return the value as a float if it holds exactly one number, else None."""
+    if isinstance(value, float | np.floating):
         return float(value)
-    with suppress(TypeError, ValueError, RuntimeError):
-        if (array := np.asarray(value)).size == 1 and array.dtype.kind in "biuf":
-            return float(array.item())
-    return None
+    try:
+        number = value.item() if hasattr(value, "requires_grad") else value  # numpy refuses some of torch's tensors
+        array = np.asarray(number)
+        return float(array.item()) if isinstance(number, int) or array.dtype.kind in "biuf" else None
+    except Exception:  # it may be any object at all
+        return None
 
 
 def numbers_in(info: Any, prefix: str = "") -> dict[str, float]:
-    """Those that are finite, by their dotted keys."""
+    """Return the finite numbers in an `info`, by their dotted keys."""
     found: dict[str, float] = {}
     for key, value in info.items() if isinstance(info, Mapping) else ():
         if isinstance(value, Mapping):
@@ -64,9 +77,16 @@ def numbers_in(info: Any, prefix: str = "") -> dict[str, float]:
 
 
 class GymnasiumEnvironments:
-    """Its `spaces` have masks from the first reset on: only that shows whether `info` holds any."""
+    """Copies of one Gymnasium environment. Its `spaces` get their masks at the first reset, which shows the `info`."""
 
-    def __init__(self, settings: EnvSettings, count: int, info_keys: Sequence[str] = (), **kwargs: Any) -> None:
+    def __init__(
+        self,
+        settings: EnvSettings,
+        count: int,
+        info_keys: Sequence[str] = (),
+        like: Spaces | None = None,
+        **kwargs: Any,
+    ) -> None:
         self._id, self._info_keys = settings.id, info_keys
         self._uses_masks, self._was_reset = settings.action_masks, False
         with ExitStack() as stack:
@@ -76,9 +96,11 @@ class GymnasiumEnvironments:
                 _open_copies[self._id] += 1
                 stack.callback(_open_copies.subtract, [self._id])
                 stack.callback(env.close)
-            self.spaces = self._plain = describe(self.envs[0], self._id)
+            self.spaces = self._plain = describe(self.envs[0], self._id).calibrated_like(like)
             self._closing = stack.pop_all()
         self._scorers = [next((each for each in layers(env) if isinstance(each, Scorer)), None) for env in self.envs]
+        guarded = self._uses_masks and not self.spaces.bounds
+        self._guards = [guard_masks(env, self._plain, self._id) if guarded else [] for env in self.envs]
         self._masks = [np.empty(0, bool)] * count
         self.first_info: Any = None  # of the first reset
         self.last_infos: list[Any] = [{}] * count  # of each one's latest step
@@ -94,9 +116,10 @@ class GymnasiumEnvironments:
             result = self.envs[env].reset() if seed is None else self.envs[env].reset(seed=seed)
             if not (isinstance(result, tuple | list) and len(result) == 2):
                 raise TypeError(f"reset returned a {type(result).__name__}")
-            if not self._was_reset and self._uses_masks:
-                self.spaces = with_masks(self._plain, self.envs[env], result[1])
-            frame = self._frame(env, result[0], result[1], ended=False)
+            if not self._was_reset and self._uses_masks and not self._plain.bounds:
+                source = mask_source(self.envs[env], result[1])
+                self.spaces = self._plain.masked(source) if source else self._plain
+            frame = self._frame(env, result[0], result[1])
         except (TypeError, ValueError):
             if not self._was_reset and not (isinstance(result, tuple) and result[1:] and isinstance(result[-1], dict)):
                 self._check_interface()
@@ -128,8 +151,10 @@ class GymnasiumEnvironments:
     @calls_the_environment
     def _step(self, env: int, action: np.ndarray, legal: Any) -> tuple[np.ndarray, float, float, float, float]:
         spaces, scorer = self.spaces, self._scorers[env]
-        if spaces.masks and not self._masks[env][spaces.first_outputs + action].all():
+        if spaces.masks and not spaces.allows(self._masks[env], action):
             raise BadInput(f"the policy chose {legal}, which the mask of {self._id} forbids")
+        for guard in self._guards[env]:
+            guard.sent = legal
         if scorer:
             scorer.rewards.clear()
         try:
@@ -149,10 +174,10 @@ class GymnasiumEnvironments:
             score = sum(filter(None, own))
         flags = self._flag("terminated", terminated), self._flag("truncated", truncated)
         self.last_infos[env] = info
-        return self._frame(env, observation, info, any(flags)), score, reward, *flags
+        return self._frame(env, observation, info, *flags), score, reward, *flags
 
-    def _frame(self, env: int, observation: Any, info: Any, ended: bool) -> np.ndarray:
-        """A copy, made before any other call: environments may share one buffer."""
+    def _frame(self, env: int, observation: Any, info: Any, terminated: float = 0, truncated: float = 0) -> np.ndarray:
+        """Copy an observation, with its mask, before any other call is made: environments may share one buffer."""
         self.last_observation = observation
         try:
             frame = self._plain.as_array(observation)
@@ -161,28 +186,42 @@ class GymnasiumEnvironments:
         if frame.shape != self._plain.frame_shape:
             raise BadInput(f"{self._id} declares observations shaped {self._plain.frame_shape}, not {frame.shape}")
         if self.spaces.masks:
-            self._masks[env] = self._mask(env, observation, info, ended)
+            self._masks[env] = (
+                self._last_mask(env, observation, info, terminated)
+                if terminated or truncated
+                else self._mask(env, observation, info)
+            )
             return np.concatenate([frame.ravel(), self._masks[env]])
         if self._uses_masks and not self.spaces.bounds and isinstance(info, dict) and MASK_KEY in info:
             raise BadInput(f"{self._id} must give info[{MASK_KEY!r}] at a reset too; or set env.action_masks = false")
         return frame
 
-    def _mask(self, env: int, observation: Any, info: Any, ended: bool) -> np.ndarray:
-        """After the last step there may be none."""
-        spaces = self.spaces
-        given = read_mask(spaces, self.envs[env], observation, info)
+    def _mask(self, env: int, observation: Any, info: Any) -> np.ndarray:
+        assert self.spaces.masks
+        given = read_mask(self.spaces.masks.source, self.envs[env], observation, info)
         try:
-            if not (ended and given is None) and spaces.leaves_an_action(mask := spaces.as_mask(given)):
-                return mask
+            mask = self.spaces.as_mask(given)
         except (TypeError, ValueError) as error:
             raise BadInput(f"{self._id}: {error}; env.action_masks = false ignores masks") from error
-        if not ended:
+        if not mask.any():
             raise BadInput(f"{self._id} gave an action mask that allows nothing, and the episode has not ended")
-        return np.ones(spaces.outputs, bool)
+        return mask
+
+    def _last_mask(self, env: int, observation: Any, info: Any, terminated: float) -> np.ndarray:
+        """Return the mask after an episode's last step. Only a time limit's bootstrap needs one, and may go without."""
+        if not terminated:
+            with suppress(Exception):
+                return self._mask(env, observation, info)
+        return np.ones(self.spaces.outputs, bool)
 
     def _finite(self, frames: np.ndarray) -> np.ndarray:
         if self.spaces.dtype == "float32" and not np.isfinite(frames).all():
-            raise NonFinite(f"{self._id} gave a non-finite observation")
+            *_, index = np.nonzero(~np.isfinite(frames).reshape(-1, math.prod(self.spaces.frame_shape)))
+            value = frames[~np.isfinite(frames)][0]
+            remedy = '; for "no reading", give any number up to 1e38 in its place' * bool(np.isinf(value))
+            raise NonFinite(
+                f"{self._id} gave a non-finite observation: {value} at {self.spaces.place_of(index[0])}{remedy}"
+            )
         return frames
 
     def _number(self, name: str, value: Any) -> float:
@@ -195,11 +234,13 @@ class GymnasiumEnvironments:
 
     def _numbers(self, info: Any) -> dict[str, float]:
         tops = {top for key in self._info_keys for top in (key, key.partition(".")[0])}
-        found = numbers_in({key: value for key, value in (info or {}).items() if str(key) in tops})
+        found = numbers_in(
+            {key: value for key, value in (info if isinstance(info, Mapping) else {}).items() if str(key) in tops}
+        )
         return {key: found[key] for key in self._info_keys if key in found}
 
     def _check_interface(self) -> None:
-        """After the first reset has failed: whether that is why."""
+        """After the first reset has failed, refuse the environment if Gym's old interface is why."""
         try:
             result = self.envs[0].unwrapped.reset(seed=0, options=None)
         except TypeError as error:

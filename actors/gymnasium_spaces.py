@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
-from brickyard.actors.making import layers
+from brickyard.actors.making import layers, users_wrapper_has
 from brickyard.core.errors import BadInput
 from brickyard.core.spaces import (
     SMALLEST_ENCODED_SIDE,
@@ -25,7 +25,6 @@ from brickyard.core.spaces import (
 
 MAX_FRAME_BYTES = 2**24
 MAX_OPTIONS = 2**16  # of choices made at once: their number, times the options of the largest
-MASK_KEY, MASK_METHOD = "action_mask", "action_masks"
 LEARNABLE = Box, Discrete, MultiDiscrete, MultiBinary
 Path = tuple[str | int, ...]
 
@@ -49,30 +48,8 @@ def describe(env: gymnasium.Env, env_id: str) -> Spaces:
         spaces = Spaces((size,), 1, "float32", 0, parts=tuple(parts))
     if not 0 < spaces.frame_bytes <= MAX_FRAME_BYTES:
         raise BadInput(f"an observation of {env_id} is {spaces.frame_bytes:,} bytes; it must be from 1 byte to 16 MiB")
-    wrappers = tuple(type(layer).__name__ for layer in reversed(list(layers(env))) if _changes_observations(layer))
+    wrappers = tuple(type(layer).__name__ for layer in reversed(list(layers(env))) if _is_needed_by_policy(layer))
     return replace(spaces, images=tuple(images), wrappers=wrappers, **_actions(env.action_space, env_id))
-
-
-def with_masks(spaces: Spaces, env: gymnasium.Env, info: Any) -> Spaces:
-    """Given the `info` of a reset."""
-    found = {
-        "key": has_mask_key(env),
-        "info": isinstance(info, Mapping) and MASK_KEY in info,
-        "method": env.has_wrapper_attr(MASK_METHOD) and callable(env.get_wrapper_attr(MASK_METHOD)),
-    }
-    source = next((source for source, there in found.items() if there), None)
-    return spaces if source is None or spaces.bounds else spaces.masked(source)
-
-
-def has_mask_key(env: gymnasium.Env) -> bool:
-    return isinstance(space := getattr(env, "observation_space", None), Dict) and MASK_KEY in space.spaces
-
-
-def read_mask(spaces: Spaces, env: gymnasium.Env, observation: Any, info: Any) -> Any:
-    assert spaces.masks
-    if spaces.masks.source == "method":
-        return env.get_wrapper_attr(MASK_METHOD)()
-    return ((observation if spaces.masks.source == "key" else info) or {}).get(MASK_KEY)
 
 
 def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
@@ -83,11 +60,15 @@ def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
         yield path, space
 
 
-def _changes_observations(layer: gymnasium.Env) -> bool:
+def _is_needed_by_policy(layer: gymnasium.Env) -> bool:
+    """Return whether a layer is a wrapper that seems to change the observations or the actions."""
     if not isinstance(layer, gymnasium.Wrapper):
         return False
-    return isinstance(layer, gymnasium.ObservationWrapper) or layer.observation_space is not getattr(
-        layer.env, "observation_space", None
+    spaces = ("observation_space", "action_space")
+    return (
+        isinstance(layer, gymnasium.ObservationWrapper | gymnasium.ActionWrapper)
+        or any(getattr(layer, name) is not getattr(layer.env, name, None) for name in spaces)
+        or users_wrapper_has(layer, "reset")
     )
 
 

@@ -83,6 +83,7 @@ def serve(descriptor: int) -> None:
                     script_objects.adopt(objects)
                     seed_globals(seed)
                     envs, answer = make(*arguments), None
+                    seed_globals(seed + 1)  # making it may have imported torch, or set a seed of its own
                 else:
                     answer = getattr(envs, message[0])(*message[1:])
             except Exception as error:

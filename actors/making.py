@@ -4,6 +4,8 @@ import copy
 import inspect
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any, SupportsFloat
 
 import gymnasium
@@ -11,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import NormalizeReward, TimeLimit
 
 from brickyard.actors.atari import game_rules, is_atari
-from brickyard.core.errors import BadInput, unknown
+from brickyard.core.errors import BadInput, described, unknown
 from brickyard.core.settings import EnvSettings
 from brickyard.core.stalls import calls_the_environment
 from brickyard.core.user_code import SCRIPT, import_module_of, import_object, script_objects
@@ -72,11 +74,42 @@ class Scorer(gymnasium.Wrapper):
 
 
 def layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
-    """Outermost first."""
+    """Yield an environment's wrappers, outermost first, and then the environment itself."""
     while isinstance(env, gymnasium.Wrapper):
         yield env
         env = env.env
     yield env
+
+
+def users_wrapper_has(wrapper: gymnasium.Wrapper, method: str) -> bool:
+    """Return whether a wrapper's method is neither Gymnasium's nor ours, and so might do anything."""
+    return not getattr(getattr(type(wrapper), method), "__module__", "").startswith(("gymnasium.", __name__))
+
+
+def may_change_actions(wrapper: gymnasium.Wrapper) -> bool:
+    return isinstance(wrapper, gymnasium.ActionWrapper) or users_wrapper_has(wrapper, "step")
+
+
+def for_another_maker(settings: EnvSettings) -> EnvSettings:
+    """Return a run's settings, in which the `id` has been replaced, with only the arguments that the new maker takes.
+
+    An argument that a `functools.partial` fixes is the caller's choice, and stays.
+    """
+    if isinstance(maker := find_maker(settings.id), EnvSpec):
+        return settings
+    parameters = inspect.signature(maker).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    kwargs = {
+        key: value
+        for key, value in settings.kwargs.items()
+        if (takes_any or key in parameters or key == "max_episode_steps") and key not in fixed_arguments(settings.id)
+    }
+    return replace(settings, kwargs=kwargs)
+
+
+def fixed_arguments(env_id: str) -> dict[str, Any]:
+    """Return the keyword arguments that a maker has built in, as a `functools.partial` does."""
+    return maker.keywords if isinstance(maker := find_maker(env_id), partial) else {}
 
 
 @calls_the_environment
@@ -98,7 +131,7 @@ def make_gymnasium(settings: EnvSettings, scored: bool = False, /, **kwargs: Any
         extra = EXTRAS.get(".".join(str(getattr(maker, "entry_point", "")).split(".")[:3]))
         if extra and isinstance(error, ImportError | gymnasium.error.DependencyNotInstalled):
             raise BadInput(f"{making} needs the `{extra[0]}` extra: pip install {extra[1]}") from error
-        raise BadInput(f"cannot make {making}: {type(error).__name__}: {error}") from error
+        raise BadInput(f"cannot make {making}: {described(error)}") from error
     return env
 
 

@@ -1,25 +1,29 @@
-"""Python's and numpy's global random generators, from which many environments draw."""
+"""Seeding the global random generators of Python, numpy and torch, from which many environments draw."""
 
 import random
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
 
 def seed_globals(seed: int) -> None:
-    first, second = np.random.SeedSequence(seed).generate_state(2).tolist()
+    """Seed torch's only if it has been imported, as an actor may do without it."""
+    first, second, third = np.random.SeedSequence(seed).generate_state(3).tolist()
     random.seed(first)
     np.random.seed(second)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(third)
 
 
 @contextmanager
 def seeded_globals(seed: int) -> Iterator[None]:
-    """Afterwards the caller's own streams go on where they were."""
-    before = random.getstate(), np.random.get_state()
-    seed_globals(seed)
-    try:
+    """Seed them for one block. Afterwards the caller's own streams go on where they were."""
+    with ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        if torch := sys.modules.get("torch"):
+            stack.callback(torch.set_rng_state, torch.get_rng_state())
+        seed_globals(seed)
         yield
-    finally:
-        random.setstate(before[0])
-        np.random.set_state(before[1])

@@ -1,7 +1,7 @@
 """The public functions `train`, `resume` and `evaluate`."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -123,7 +123,12 @@ def evaluate(
     video: str | PathLike[str] | None = None,
     trust: bool = False,
 ) -> dict[str, Any]:
-    """What `eval --json` prints. `env` replaces the run's `env.id`, whose arguments and wrappers still apply."""
+    """Play whole episodes with a policy, and return what `eval --json` prints.
+
+    `env` replaces the run's `env.id`. The run's wrappers still apply, and so do those of its `env.kwargs` that `env`
+    takes and has not fixed itself. The result's `protocol` shows the arguments that were played.
+    """
+    from brickyard.actors.making import for_another_maker
     from brickyard.api import scoring
     from brickyard.runs.trained_policy import open_policy
     from brickyard.training.script_objects import named
@@ -134,4 +139,6 @@ def evaluate(
         if env_id:
             use_modules_in(Path.cwd())
         opened = open_policy(Path(policy), trust, env_id=env_id)
+        if env_id:
+            opened.card = replace(opened.card, env=for_another_maker(opened.card.env))
         return scoring.evaluate(opened, changes, Path(video) if video else None, render=False)

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from brickyard.actors.making import for_another_maker
 from brickyard.actors.seeding import seeded_globals
 from brickyard.core.errors import BadInput, RunFailed
 from brickyard.core.user_code import code_folder_for, use_modules_in
@@ -121,7 +122,9 @@ def resume(
             return
         code_folder = code_folder_for(settings.modules, record.code_folder)
         use_modules_in(code_folder)
-        plan = make_plan(config, resuming=True)
+        if "env.id" in changes:
+            config = {kind: replace(each, env=for_another_maker(each.env)) for kind, each in config.items()}
+        plan = make_plan(config, True, checkpoint.spaces if checkpoint else None)
         if checkpoint:
             checkpoint.check_fits(plan.spec)
             plan = replace(plan, spec=replace(plan.spec, reference=checkpoint.reference()))

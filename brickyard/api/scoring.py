@@ -15,7 +15,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from brickyard.core.errors import BadInput, RunFailed
 from brickyard.core.files import replacing
 from brickyard.reports.display import PLAIN_LINE_SECONDS
-from brickyard.reports.evaluation import LANES, Episode, play, summarise
+from brickyard.reports.evaluation import MOST_PLAYERS, Episode, play, summarise
 from brickyard.reports.screens import VIDEOS, Window, WindowClosed
 from brickyard.runs.config import validate
 from brickyard.runs.trained_policy import TrainedPolicy
@@ -29,7 +29,7 @@ def evaluate(policy: TrainedPolicy, changes: dict[str, Any], video: Path | None,
     if video and video.suffix.lower() not in VIDEOS:
         raise BadInput(f"--video takes a file that ends in .mp4 or .gif, not {video}")
     policy.allow_environment()
-    own = {f"evaluation.{key}": value for key, value in asdict(policy.card.evaluation).items()}
+    own = {f"evaluation.{key}": value for key, value in asdict(policy.card.evaluation).items() if value is not None}
     settings = validate(own | changes)
     episodes: list[Episode] = []
     with ExitStack() as stack:
@@ -49,7 +49,7 @@ def evaluate(policy: TrainedPolicy, changes: dict[str, Any], video: Path | None,
             return first_episode or render
 
         playing = play(
-            policy, settings.evaluation, settings.seed, watch if film or window else None, 1 if render else LANES
+            policy, settings.evaluation, settings.seed, watch if film or window else None, 1 if render else MOST_PLAYERS
         )
         with suppress(WindowClosed):
             episodes.extend(_with_progress(playing, settings.evaluation.episodes))

@@ -22,6 +22,10 @@ class Data:
         """The new ones in a segment that no episode's end cuts short."""
         return settings.actors.chunk_steps
 
+    def most_steps_held(self, settings: Settings) -> int:
+        """Return how many steps the replay server may have to hold."""
+        return settings.replay.capacity
+
     def check(self, settings: Settings) -> None:
         raise NotImplementedError
 
@@ -112,8 +116,9 @@ class Rollouts(Queued):
     def check(self, settings: Settings) -> None:
         super().check(settings)
         _check_counts(self, steps=1)
-        if settings.replay.capacity < (least := self.count * self.steps * (1 + self.max_lag)):
-            raise BadInput(f"replay.capacity ({settings.replay.capacity:,}) must hold the {least:,} steps of {self}")
+
+    def most_steps_held(self, settings: Settings) -> int:
+        return self.count * self.steps * (1 + self.max_lag)
 
 
 @dataclass(frozen=True)

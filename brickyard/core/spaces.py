@@ -23,10 +23,10 @@ class Part:
     classes: tuple[int, ...] = ()  # how many each category has
     starts: tuple[int, ...] = ()  # and the number of its first
 
-    def flatten(self, observation: Any) -> np.ndarray:
+    def flatten(self, observation: Any, dtype: type = np.float32) -> np.ndarray:
         values = np.ravel(reduce(getitem, self.path, observation))
         if not self.classes:
-            return values.astype(np.float32).reshape(self.size) * np.float32(self.scale)
+            return values.astype(dtype).reshape(self.size) * np.float32(self.scale)
         chosen = values.reshape(len(self.classes)) - self.starts
         if ((chosen < 0) | (chosen >= self.classes)).any():
             raise ValueError(f"{values.tolist()} is outside its space")
@@ -37,12 +37,16 @@ class Part:
 
 @dataclass(frozen=True)
 class Bounds:
-    """Continuous actions. A network's -1 and 1 are the low and the high bound, where there are both."""
+    """Continuous actions. A network's -1 and 1 are the low and the high bound, where there are both.
+
+    With a `scale`, a network's 0 is the legal action nearest to 0, and its 1 is that much above it.
+    """
 
     shape: tuple[int, ...]
     dtype: str
     low: tuple[float, ...]
     high: tuple[float, ...]
+    scale: float | None = field(default=None, compare=False)  # chosen when the run began, and no part of the space
 
     @property
     def finite(self) -> bool:
@@ -51,11 +55,18 @@ class Bounds:
     @cached_property
     def centre_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
         low, high = np.array(self.low), np.array(self.high)
-        bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
-        return np.where(bounded, (low + high) / 2, np.clip(0, low, high)), np.where(bounded, (high - low) / 2, 1)
+        spanned = (low > -UNBOUNDED) & (high < UNBOUNDED) & (self.scale is None)
+        centre = np.where(spanned, (low + high) / 2, np.clip(0, low, high))
+        return centre, np.where(spanned, (high - low) / 2, self.scale or 1)
+
+    @cached_property
+    def reach(self) -> float:
+        """How large a network's action must be to meet the furthest bound."""
+        centre = self.centre_and_radius[0]
+        return float(np.abs(np.array([self.low, self.high]) - centre).max()) / self.scale if self.scale else 1.0
 
     def legal(self, action: np.ndarray) -> np.ndarray:
-        """Of one action or of a batch."""
+        """Turn one action of a network's, or a batch of them, into what the environment takes."""
         centre, radius = self.centre_and_radius
         clipped = np.clip(centre + radius * action, self.low, self.high)
         return clipped.astype(self.dtype).reshape(action.shape[:-1] + self.shape)
@@ -121,16 +132,19 @@ class Spaces:
     parts: tuple[Part, ...] = ()  # if any, a frame is these, flat and end to end
     choices: Choices | None = None
     masks: Masks | None = None  # if any, a frame is flat
-    # These are not compared, as formats 1 and 2 do not list them.
+    # The rest tell how to read the spaces. An environment that differs only in these still fits a policy.
     images: tuple[Image, ...] = field(default=(), compare=False)
-    wrappers: tuple[str, ...] = field(default=(), compare=False)  # that change the observations, innermost first
+    wrappers: tuple[str, ...] = field(default=(), compare=False)  # that change observations or actions, innermost first
+    origin: tuple[float, ...] = field(
+        default=(), compare=False
+    )  # if any, taken off the numbers before they are rounded
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Spaces":
         kinds: dict[str, Any] = {"bounds": Bounds, "choices": Choices, "masks": Masks}
-        inner = {name: kind(**_with_tuples(values[name])) for name, kind in kinds.items() if values.get(name)}
-        parts = tuple(Part(**_with_tuples(part)) for part in values.get("parts", ()))
-        images = tuple(Image(start, ImageShape(*shape)) for start, shape in values.get("images", ()))
+        inner = {name: kind(**_with_tuples(values[name])) for name, kind in kinds.items() if values[name]}
+        parts = tuple(Part(**_with_tuples(part)) for part in values["parts"])
+        images = tuple(Image(start, ImageShape(*shape)) for start, shape in values["images"])
         return replace(cls(**_with_tuples(values)), parts=parts, images=images, **inner)
 
     def __str__(self) -> str:
@@ -172,7 +186,10 @@ class Spaces:
         return ImageShape.of(self.observation_shape, SMALLEST_IMAGE_SIDE) if self.dtype == "uint8" else None
 
     def as_array(self, observation: Any) -> np.ndarray:
-        """An observation as the environment gives it, to a new array of what the networks take, but for the mask."""
+        """Turn an observation, as the environment gives it, into a new array for the networks. It has no mask yet."""
+        if self.origin:
+            shape = self.frame_shape if self.parts else np.shape(observation)
+            return (self.exact_numbers(observation) - self._origin).astype(np.float32).reshape(shape)
         if self.parts:
             return np.concatenate([part.flatten(observation) for part in self.parts])
         if self.dtype != "uint8":
@@ -182,17 +199,63 @@ class Spaces:
             raise ValueError(f"the space says uint8, and these {given.dtype} values are not whole numbers up to 255")
         return given.astype(np.uint8, order="C")
 
+    def place_of(self, index: int) -> str:
+        """Say where a flat frame's number is in an observation, as `index 3` or `['lidar'], index 0`."""
+        for part in self.parts:
+            if index < part.size:
+                return "".join(f"[{key!r}]" for key in part.path) + f", index {index}"
+            index -= part.size
+        return f"index {index}"
+
+    def exact_numbers(self, observation: Any) -> np.ndarray:
+        """Return an observation's numbers as a flat float64 array, with no origin taken off."""
+        if self.parts:
+            return np.concatenate([part.flatten(observation, np.float64) for part in self.parts], dtype=np.float64)
+        return np.array(observation, np.float64).ravel()
+
+    @cached_property
+    def _origin(self) -> np.ndarray:
+        return np.array(self.origin)
+
+    def calibrated_like(self, other: "Spaces | None") -> "Spaces":
+        """Return these spaces with the origin and the scale of actions of `other`, if the two are otherwise alike."""
+        if other is None or other.unmasked != self.unmasked:
+            return self
+        return replace(self, origin=other.origin, bounds=other.bounds)
+
     def as_mask(self, mask: Any) -> np.ndarray:
-        """Flat booleans. For several choices at once it may come end to end, or as a mask for each."""
+        """Return a mask as flat booleans. For several choices at once it may come end to end, or as one for each.
+
+        A choice with no legal option is one that the environment ignores, and gets its first, as in Gymnasium.
+        """
         each_apart = self.choices and isinstance(mask, tuple | list)
         flat = np.concatenate([np.ravel(part) for part in mask]) if each_apart else np.ravel(mask)
+        if self.choices and self.actions > 1 and self._is_joint(mask, flat.size):
+            raise ValueError(
+                f"a mask shaped {self.choices.counts} could be over the combinations of the choices, which needs one "
+                "Discrete action; give a mask for each choice as a tuple, or end to end"
+            )
         if flat.size != self.outputs or not ((flat == 0) | (flat == 1)).all():
             each = "option of each choice" if self.choices else "action"
             raise ValueError(f"an action mask must be {self.outputs} booleans, one for each {each}, not {mask!r:.200}")
-        return flat.astype(bool)
+        flat = flat.astype(bool)
+        if self.choices:
+            flat[self.first_outputs] |= ~np.logical_or.reduceat(flat, self.first_outputs)
+        return flat
 
-    def leaves_an_action(self, mask: np.ndarray) -> bool:
-        return bool(np.logical_or.reduceat(mask, self.first_outputs).all())
+    def _is_joint(self, mask: Any, size: int) -> bool:
+        assert self.choices
+        counts = self.choices.counts
+        return size == math.prod(counts) and not isinstance(mask, tuple) and np.array(mask, object).shape == counts
+
+    def allows(self, mask: np.ndarray, action: np.ndarray) -> bool:
+        """Return whether a flat mask allows an action that is counted from 0."""
+        return bool(mask[self.first_outputs + action].all())
+
+    @property
+    def first_actions(self) -> Any:
+        """The number from which the environment counts its actions, or those of its choices."""
+        return self.choices.starts if self.choices else self.first_action
 
     @cached_property
     def first_outputs(self) -> np.ndarray:

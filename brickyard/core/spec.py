@@ -18,6 +18,7 @@ class RunSpec:
     reference: np.ndarray  # one frame; stored frames and the small CNN's input are differences from it
     replay_bytes: int = 0  # the ceiling over all shards
     build_seconds: float = field(default=0.0, kw_only=True)  # to make one environment and reset it
+    env_draws_from_torch: bool = field(default=False, kw_only=True)  # from its global random generator
     # The rest is what the algorithm says once it has been built from the above.
     data: Data = field(default_factory=Transitions)
     gamma: float = 1.0

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from brickyard.core.errors import BadInput, unknown
+from brickyard.core.errors import BadInput, described, unknown
 
 OUR_ROOT = Path(__file__).resolve().parents[2]
 SCRIPT = "__main__"
@@ -84,7 +84,7 @@ def import_module_of(name: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except Exception as error:
-        raise BadInput(f"cannot import {module!r} for {name!r}: {type(error).__name__}: {error}") from error
+        raise BadInput(f"cannot import {module!r} for {name!r}: {described(error)}") from error
 
 
 def import_object(name: str) -> Any:

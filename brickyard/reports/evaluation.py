@@ -1,5 +1,7 @@
 """Scoring a policy on whole episodes."""
 
+import json
+import reprlib
 from collections.abc import Callable, Generator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -11,7 +13,7 @@ import numpy as np
 
 from brickyard.actors.atari import FRAMES_PER_STEP, MAX_NOOPS, starts_with_fire
 from brickyard.actors.environments import make_environments
-from brickyard.actors.making import atari_rules
+from brickyard.actors.making import atari_rules, comes_with_gymnasium, fixed_arguments
 from brickyard.actors.seeding import seeded_globals
 from brickyard.actors.time_step import Environments
 from brickyard.core.settings import EvaluationSettings
@@ -21,7 +23,8 @@ from brickyard.reports.human_scores import human_normalised
 from brickyard.runs.metrics import info_means
 from brickyard.runs.trained_policy import TrainedPolicy
 
-LANES = 8
+MOST_PLAYERS = 8  # copies of the environment that play side by side
+ATARI_MAX_STEPS, OTHER_MAX_STEPS = 27_000, 1_000_000  # where `evaluation.max_steps` is unset
 
 
 # Gets an image, how many make a second, and whether it is of the first episode. Says whether it wants more.
@@ -38,7 +41,9 @@ class Episode:
 
 
 @dataclass
-class Lane:
+class Player:
+    """One copy of the environment, and the episode that the policy is playing in it."""
+
     envs: Environments
     observation: np.ndarray
     state: np.ndarray
@@ -50,61 +55,79 @@ def play(
     settings: EvaluationSettings,
     seed: int,
     watch: Watch | None = None,
-    most_lanes: int = LANES,
+    most_players: int = MOST_PLAYERS,
     enough: Callable[[], bool] = lambda: False,
 ) -> Generator[list[Episode], None, None]:
-    """Play exactly `settings.episodes`, each to its end, yielding after every step those that it ended.
+    """Play `settings.episodes`, each to its end. After every step, yield the episodes that it ended.
 
-    Taking the first to finish from a vector of environments would favour short ones. `watch` sees the first lane.
-    No further episode is begun once there have been `enough`.
+    Taking the first to finish from a vector of environments would favour short ones, so all that begin are played out.
+    No further episode begins once there have been `enough`, or once one has proved that they do not end. `watch` sees
+    the first copy of the environment.
     """
-    card, random = policy.card, np.random.default_rng(seed)
-    atari = replace(card.atari, max_frames=FRAMES_PER_STEP * settings.max_steps)
+    card, random, cap = policy.card, np.random.default_rng(seed), max_steps(policy, settings)
+    is_atari = bool(atari_rules(card.env, card.atari_preprocess))
+    atari = replace(card.atari, max_frames=FRAMES_PER_STEP * cap)
+    if card.env.wrappers or not comes_with_gymnasium(card.env.id):
+        most_players = 1  # it may go through its episodes in an order of its own, which fresh copies would all repeat
     with ExitStack() as stack:
         stack.enter_context(seeded_globals(seed))
-        filmed = make_filmed(card.env, atari, card.info_keys) if watch else None
-        lanes: list[Lane] = []
-        make = partial(make_environments, card.env, 1, atari, card.info_keys, alone=card.most_copies == 1)
-        for index in range(min(most_lanes, card.most_copies, settings.episodes)):
+        filmed = make_filmed(card.env, atari, card.info_keys, card.spaces) if watch else None
+        players: list[Player] = []
+        make = partial(make_environments, card.env, 1, atari, card.info_keys, card.most_copies == 1, card.spaces)
+        for index in range(min(most_players, card.most_copies, settings.episodes)):
             envs: Environments = filmed if filmed and index == 0 else make()
             stack.callback(envs.close)
             observation = envs.reset(int(random.integers(2**30)))
             card.check_fits(envs.spaces)
             state = np.zeros(policy.policy.state_size, np.float32)
-            lanes.append(Lane(envs, observation, state, Episode(first=index == 0)))
-        unstarted = settings.episodes - len(lanes)
-        while lanes:
-            if watch and filmed and lanes[0].envs is filmed:
-                wants_more = watch(filmed.image(), filmed.steps_per_second, lanes[0].episode.first)
+            players.append(Player(envs, observation, state, Episode(first=index == 0)))
+        unstarted = settings.episodes - len(players)
+        while players:
+            if watch and filmed and players[0].envs is filmed:
+                wants_more = watch(filmed.image(), filmed.steps_per_second, players[0].episode.first)
                 watch = watch if wants_more else None
-            observations = np.concatenate([lane.observation for lane in lanes])
-            states = np.stack([lane.state for lane in lanes])
-            step = policy.policy.step(observations, states, Exploration(settings.epsilon, settings.sample, random))
+            observations = np.concatenate([player.observation for player in players])
+            states = np.stack([player.state for player in players])
+            step = policy.policy.step(
+                observations, states, Exploration(settings.epsilon or 0.0, settings.sample, random)
+            )
             ended, going_on = [], []
-            for lane, action, state in zip(
-                lanes, step.actions[:, None], states if step.state is None else step.state, strict=True
+            for player, action, state in zip(
+                players, step.actions[:, None], states if step.state is None else step.state, strict=True
             ):
-                lane.state = state
-                if episode := _advance(lane, action, settings.max_steps):
+                player.state = state
+                if episode := _advance(player, action, cap):
                     ended.append(episode)
+                    if episode.capped and settings.max_steps is None and not is_atari:
+                        unstarted = 0
                     if not unstarted or enough():
                         continue
                     unstarted -= 1
-                going_on.append(lane)
-            lanes = going_on
+                going_on.append(player)
+            players = going_on
             yield ended
+
+
+def max_steps(policy: TrainedPolicy, settings: EvaluationSettings) -> int:
+    """Return the steps after which an episode is cut off."""
+    is_atari = atari_rules(policy.card.env, policy.card.atari_preprocess)
+    return settings.max_steps or (ATARI_MAX_STEPS if is_atari else OTHER_MAX_STEPS)
 
 
 def summarise(
     policy: TrainedPolicy, settings: EvaluationSettings, seed: int, episodes: list[Episode]
 ) -> dict[str, Any]:
     scores = [episode.score for episode in episodes]
+    env = policy.card.env
+    arguments = json.loads(json.dumps(env.kwargs | fixed_arguments(env.id), default=reprlib.repr, skipkeys=True))
     protocol = {
-        "env": policy.card.env.id,
+        "env": env.id,
+        "env_kwargs": arguments,
+        "env_wrappers": list(env.wrappers),
         "episodes": len(episodes),
         "epsilon": settings.epsilon,
         "seed": seed,
-        "max_steps": settings.max_steps,
+        "max_steps": max_steps(policy, settings),
     }
     if policy.policy.stochastic:
         protocol["sample"] = settings.sample
@@ -112,7 +135,7 @@ def summarise(
         fires = starts_with_fire(rules["repeat_action_probability"], policy.card.atari_start)
         protocol |= {
             "frames_per_step": FRAMES_PER_STEP,
-            "max_frames": FRAMES_PER_STEP * settings.max_steps,
+            "max_frames": FRAMES_PER_STEP * max_steps(policy, settings),
             "max_noops": MAX_NOOPS * fires,
             "fire_at_start": fires,
             "ends_at_lost_life": False,
@@ -135,17 +158,17 @@ def summarise(
     }
 
 
-def _advance(lane: Lane, action: np.ndarray, max_steps: int) -> Episode | None:
+def _advance(player: Player, action: np.ndarray, max_steps: int) -> Episode | None:
     """Take a step. If it ends the episode, return that episode and start the next."""
-    time_step, episode = lane.envs.step(action), lane.episode
+    time_step, episode = player.envs.step(action), player.episode
     episode.score += float(time_step.scores[0])
     episode.length += 1
-    lane.observation = time_step.observations
+    player.observation = time_step.observations
     if not time_step.ended[0]:
         if episode.length < max_steps:
             return None
-        lane.observation = lane.envs.reset(None)
+        player.observation = player.envs.reset(None)
     episode.info = time_step.infos[0] if time_step.infos else {}
     episode.capped = episode.length >= max_steps and (bool(time_step.truncated[0]) or not time_step.ended[0])
-    lane.episode, lane.state = Episode(), np.zeros_like(lane.state)
+    player.episode, player.state = Episode(), np.zeros_like(player.state)
     return episode

@@ -36,11 +36,15 @@ class ExportedPolicy(nn.Module):
             self.limits = nn.Buffer(
                 torch.tensor(np.array([*bounds.centre_and_radius, bounds.low, bounds.high])).float()
             )
+        if self.spaces.origin:
+            self.origin = nn.Buffer(torch.from_numpy(_origin(self.spaces)))
         if choices := self.spaces.choices:
             self.starts = nn.Buffer(torch.tensor(choices.starts))
 
     def forward(self, observations: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
         """The others are the action mask and the state, as far as the policy has them."""
+        if self.spaces.origin:
+            observations = (observations - self.origin).float()
         if self.spaces.masks:
             flat = observations.reshape(observations.shape[0], -1)
             observations = torch.cat([flat, others[0].to(observations.dtype)], 1)
@@ -88,17 +92,23 @@ def export(policy: TrainedPolicy, path: Path) -> int:
         return _compare(policy, partial, observations, states)
 
 
+def _origin(spaces: Spaces) -> np.ndarray:
+    return np.reshape(spaces.origin, spaces.unmasked.frame_shape)
+
+
 def _inputs(spaces: Spaces, frames: np.ndarray, states: np.ndarray) -> dict[str, np.ndarray]:
     inputs = {"observations": without_mask(torch.from_numpy(frames), spaces).contiguous().numpy()}
+    if spaces.origin:
+        inputs["observations"] = inputs["observations"] + _origin(spaces)
     if spaces.masks:
         inputs["action_mask"] = frames[:, -spaces.outputs :] != 0
     return inputs | ({"state": states} if states.size else {})
 
 
 def _real_observations(policy: TrainedPolicy) -> tuple[np.ndarray, np.ndarray]:
-    """And the policy's state at each."""
+    """Return observations from the policy's own play, and its state at each."""
     card, random = policy.card, np.random.default_rng(0)
-    with closing(make_environments(card.env, 1, card.atari)) as env:
+    with closing(make_environments(card.env, 1, card.atari, like=card.spaces)) as env:
         seen, states = [env.reset(0)], [np.zeros((1, policy.policy.state_size), np.float32)]
         card.check_fits(env.spaces)
         while len(seen) < CHECKED_OBSERVATIONS:
@@ -113,7 +123,7 @@ def _compare(policy: TrainedPolicy, path: Path, observations: np.ndarray, states
     import onnxruntime  # an extra
 
     session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
-    same, scale = 0, getattr(policy.network, "reward_scale", None)
+    same, scale = 0, getattr(policy.network, "value_scale", None)
     for observation, state in zip(observations[:, None], states[:, None], strict=True):
         (action,), outputs, *next_state = session.run(None, _inputs(policy.card.spaces, observation, state))
         ours, our_state = policy.policy.advance(observation, state)

@@ -13,6 +13,7 @@ from brickyard.actors.time_step import Environments
 from brickyard.core.errors import BadInput
 from brickyard.core.process_variables import temporary_variables
 from brickyard.core.settings import AtariSettings, EnvSettings
+from brickyard.core.spaces import Spaces
 
 
 class Filmed(Environments, Protocol):
@@ -22,9 +23,11 @@ class Filmed(Environments, Protocol):
         """The present state, as bytes [height, width, 3]."""
 
 
-def make_filmed(env: EnvSettings, atari: AtariSettings, info_keys: tuple[str, ...] = ()) -> Filmed:
+def make_filmed(
+    env: EnvSettings, atari: AtariSettings, info_keys: tuple[str, ...] = (), like: Spaces | None = None
+) -> Filmed:
     rules = atari_rules(env, atari.preprocess)
-    return FilmedAtari(rules, 1, atari) if rules else FilmedGymnasium(env, info_keys)
+    return FilmedAtari(rules, 1, atari) if rules else FilmedGymnasium(env, info_keys, like)
 
 
 def check_can_film(env: EnvSettings, preprocess: bool) -> None:
@@ -41,12 +44,12 @@ class FilmedAtari(AtariGames):
 
 
 class FilmedGymnasium(GymnasiumEnvironments):
-    def __init__(self, settings: EnvSettings, info_keys: tuple[str, ...]) -> None:
+    def __init__(self, settings: EnvSettings, info_keys: tuple[str, ...], like: Spaces | None) -> None:
         with closing(make_gymnasium(settings)) as plain:
             if "rgb_array" not in plain.metadata.get("render_modes", ()):
                 raise BadInput(f"{settings.id} cannot be shown: it has no `rgb_array` render mode")
             ready = plain.render_mode == "rgb_array"  # a function may see to that, and take no such argument
-        super().__init__(settings, 1, info_keys, **({} if ready else {"render_mode": "rgb_array"}))
+        super().__init__(settings, 1, info_keys, like, **({} if ready else {"render_mode": "rgb_array"}))
         self._env = self.envs[0]
         self.steps_per_second = float(self._env.metadata.get("render_fps") or 30)
 

@@ -119,7 +119,11 @@ def evaluation_page(result: dict[str, Any]) -> str:
         terms += ", all 18 actions" if protocol["full_action_space"] else ", the game's own actions"
     else:
         terms += f", at most {protocol['max_steps']:,} steps"
-    lines += [f"protocol: {protocol['env']}, {terms}", f"policy: trained for {result['trained_steps']:,} steps"]
+    arguments = "".join(f", {key} = {value!r:.60}" for key, value in protocol["env_kwargs"].items())
+    lines += [
+        f"protocol: {protocol['env']}{arguments}, {terms}",
+        f"policy: trained for {result['trained_steps']:,} steps",
+    ]
     if video := result.get("video"):
         part = "the start of " * video["cut_short"]
         lines.append(f"video: {video['file']} ({part}the first episode, which scored {video['score']:g})")

@@ -45,7 +45,7 @@ class BackgroundTasks:
             return
         if "policy" not in self._under_way and run.policy_due:
             self.start_saving_policy()
-        if "evaluation" not in self._under_way and (stopping := run.early_stopping) and stopping.is_due(run.totals):
+        if "evaluation" not in self._under_way and (stopping := run.early_stopping) and stopping.is_due():
             latest = self._latest_policy()
             self._start("evaluation", lambda: (snapshot := latest(), stopping.confirm(snapshot)))
 

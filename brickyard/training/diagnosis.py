@@ -1,36 +1,46 @@
 """Finding, before a run starts, the habits of an environment that would spoil it in silence."""
 
-import random
+import pickle
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import replace
-from functools import reduce
-from operator import getitem
+from typing import Any
 
 import numpy as np
 from gymnasium.wrappers import NormalizeObservation
 
 from brickyard.actors.environments import GymnasiumEnvironments
-from brickyard.actors.gymnasium_spaces import has_mask_key, leaves, with_masks
 from brickyard.actors.making import layers
-from brickyard.actors.seeding import seeded_globals
+from brickyard.actors.masks import has_mask_key
+from brickyard.actors.seeding import seed_globals, seeded_globals
+from brickyard.core.errors import BadInput
 from brickyard.core.settings import EnvSettings
 
 TRACE_STEPS = 24
 TRACE_SECONDS = 0.3
 Trace = list[bytes]
+NO_STATISTICS = (
+    "that no policy file would hold, so the policy would fail outside its training; take that off: "
+    "network.normalise_observations, which is on by default, normalises inside the policy"
+)
 
 
-def normalises_itself(envs: GymnasiumEnvironments) -> bool:
-    return any(isinstance(layer, NormalizeObservation) and layer.update_running_mean for layer in layers(envs.envs[0]))
+def check_wrappers(envs: GymnasiumEnvironments, settings: EnvSettings) -> None:
+    """Refuse Gymnasium's wrapper that normalises observations, and any that hides the key of the action mask."""
+    stack, spaces = list(layers(envs.envs[0])), envs.spaces
+    if any(isinstance(layer, NormalizeObservation) and layer.update_running_mean for layer in stack):
+        raise BadInput(f"NormalizeObservation keeps statistics {NO_STATISTICS}")
+    if settings.action_masks and not (spaces.masks or spaces.bounds) and any(map(has_mask_key, stack)):
+        raise BadInput(
+            "a wrapper flattens or drops the key action_mask, so illegal actions would reach the environment; "
+            "take it off, as Dict observations need no flattening, or set env.action_masks = false"
+        )
 
 
-def has_unused_masks(envs: GymnasiumEnvironments) -> bool:
-    spaces, env = envs.spaces, envs.envs[0]
-    if spaces.masks or spaces.bounds:
-        return False
-    return bool(with_masks(spaces, env, envs.first_info).masks) or any(map(has_mask_key, layers(env)))
+def check_wrappers_forget(settings: EnvSettings) -> None:
+    """Refuse wrappers whose observations depend on earlier episodes."""
+    if _wrappers_remember(settings):
+        raise BadInput(f"the wrappers of {settings.id} keep statistics or other state between episodes {NO_STATISTICS}")
 
 
 def sharing_trouble(envs: GymnasiumEnvironments, settings: EnvSettings) -> str | None:
@@ -64,32 +74,34 @@ def sharing_trouble(envs: GymnasiumEnvironments, settings: EnvSettings) -> str |
     return f"copies of {settings.id} share their state" if shared else None
 
 
-def lost_in_float32(envs: GymnasiumEnvironments) -> bool:
-    """Whether some number varies, and by so little beside its size that rounding hides most of that."""
-    env, seen = envs.envs[0], []
-    boxes = [path for path, space in leaves(env.observation_space) if space.dtype and space.dtype.itemsize == 8]
+def _wrappers_remember(settings: EnvSettings) -> bool:
+    """Return whether the wrappers show the same seeded play differently the second time, as they do with statistics.
 
-    def look() -> None:
-        parts = (np.ravel(reduce(getitem, path, envs.last_observation)) for path in boxes)
-        seen.append(np.concatenate(list(parts), dtype=np.float64))
-
-    if not boxes:
-        return False
-    _trace(envs, None, look)
-    spread, size = np.ptp(seen, axis=0), np.abs(seen).max(0)
-    return bool(((spread > 1e-12 * size) & (spread < 2**-22 * size)).any())
-
-
-def wrappers_remember(settings: EnvSettings) -> bool:
-    """Whether a seeded episode repeats without `env.wrappers`, and looks different each time with them."""
-    for wrappers, repeats in ((settings.wrappers, False), ((), True)):
-        try:
-            with closing(GymnasiumEnvironments(replace(settings, wrappers=wrappers), 1)) as envs:
-                if (_repeating_trace(envs) is not None) != repeats:
-                    return False
-        except Exception:  # it cannot be played without them
+    Two fresh copies must agree, or else the wrappers only add noise.
+    """
+    try:
+        with closing(GymnasiumEnvironments(settings, 1)) as envs:
+            inner, first = _trace_with_inner(envs, None)
+            inner_again, again = _trace_with_inner(envs, len(first))
+        if inner != inner_again or first == again:
             return False
-    return True
+        with closing(GymnasiumEnvironments(settings, 1)) as envs:
+            return _trace(envs, len(first), with_scores=False) == first
+    except Exception:  # it cannot be made twice
+        return False
+
+
+def _trace_with_inner(envs: GymnasiumEnvironments, steps: int | None) -> tuple[Trace, Trace]:
+    """Return what the environment beneath all its wrappers gave, and the trace itself."""
+    core, inner = envs.envs[0].unwrapped, Trace()
+
+    def step(action: Any) -> Any:
+        result = type(core).step(core, action)
+        inner.append(pickle.dumps(result[:2]))
+        return result
+
+    vars(core)["step"] = step
+    return inner, _trace(envs, steps, with_scores=False)
 
 
 def _repeating_trace(envs: GymnasiumEnvironments) -> Trace | None:
@@ -97,15 +109,16 @@ def _repeating_trace(envs: GymnasiumEnvironments) -> Trace | None:
     return first if _trace(envs, len(first)) == first else None
 
 
-def _trace(envs: GymnasiumEnvironments, steps: int | None, between: Callable[[], None] = lambda: None) -> Trace:
+def _trace(
+    envs: GymnasiumEnvironments, steps: int | None, between: Callable[[], None] = lambda: None, with_scores: bool = True
+) -> Trace:
     """The observations and scores of seeded random play."""
-    random.seed(1)
-    np.random.seed(1)
+    seed_globals(1)
     observations, draws, trace = envs.reset(1), np.random.default_rng(1), Trace()
     deadline = time.monotonic() + TRACE_SECONDS
     while len(trace) < (steps or TRACE_STEPS) and (steps or len(trace) < 2 or time.monotonic() < deadline):
         between()
         step = envs.step(envs.spaces.random_actions(observations, draws))
-        trace.append(observations.tobytes() + step.frames.tobytes() + step.scores.tobytes())
+        trace.append(observations.tobytes() + step.frames.tobytes() + step.scores.tobytes() * with_scores)
         observations = step.observations
     return trace

@@ -22,8 +22,9 @@ from brickyard.runs.trained_policy import TrainedPolicy
 from brickyard.training.commands import Command
 
 BEST_FILE = "best.safetensors"
-# The final evaluation begins episodes for this share of the training time, or these seconds, and ends by 3 times that.
+# The final evaluation begins episodes for this share of the training time, or for these seconds if that is more.
 FINAL_SHARE, FINAL_SECONDS = 0.1, 10.0
+PATIENCE_SECONDS = 300.0  # it is given up if they have not ended after this long, or after as long as training took
 
 
 class Snapshot(NamedTuple):
@@ -70,23 +71,24 @@ class Evaluator:
         self._waiting.append(self._save(snapshot))
 
     def play_now(
-        self, snapshot: Snapshot, enough: Callable[[], bool] = lambda: False
+        self, snapshot: Snapshot, round_: int = 0, enough: Callable[[], bool] = lambda: False
     ) -> Generator[list[Episode], None, None]:
-        """A whole evaluation on the caller's thread, which saves starting a process. Nothing is recorded."""
-        return play(TrainedPolicy(snapshot.card, snapshot.tensors), self._settings, snapshot.card.steps, enough=enough)
+        """Play an evaluation on the caller's thread, and record nothing. Each round has a seed of its own."""
+        seed = snapshot.card.steps + round_ * 2**40
+        return play(TrainedPolicy(snapshot.card, snapshot.tensors), self._settings, seed, enough=enough)
 
     def evaluate_last(self, snapshot: Snapshot, told_to_stop: Callable[[], bool]) -> None:
         """A failure here takes nothing from the run, which is saved already."""
         seconds, start, episodes = max(FINAL_SECONDS, FINAL_SHARE * snapshot.seconds), time.monotonic(), []
         self._logger.event("evaluation", "evaluating the last policy; Ctrl-C skips that")
         try:
-            with closing(self.play_now(snapshot, lambda: time.monotonic() - start > seconds)) as playing:
+            with closing(self.play_now(snapshot, enough=lambda: time.monotonic() - start > seconds)) as playing:
                 for ended in playing:
                     episodes += ended
                     if told_to_stop():
                         return
-                    if time.monotonic() - start > 3 * seconds:
-                        raise TimeoutError(f"its episodes had not ended after {3 * seconds:.0f} s")
+                    if time.monotonic() - start > (patience := max(PATIENCE_SECONDS, snapshot.seconds)):
+                        raise TimeoutError(f"its episodes had not ended after {patience:.0f} s")
             self.record_last(snapshot, episodes)
         except Exception as error:
             self._logger.warn(f"there is no final evaluation ({type(error).__name__}: {error}); `eval` makes one")

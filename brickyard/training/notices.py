@@ -2,42 +2,28 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from brickyard.core.data import Episodes, Queued, Replayed, Rollouts, Sequences
 from brickyard.core.settings import TORSOS
 from brickyard.core.spaces import Part
 from brickyard.core.spec import RunSpec
+from brickyard.runs.metrics import Totals
 
 MOST_LISTED = 8
 LATE_STEPS = 250_000  # for a first update
+PACE_SECONDS = 3.0  # after which a run's pace is known
 LONG_EPISODE_STEPS = 5000
+REPLAY_KEYS = tuple(
+    f"replay.{key}" for key in ("warmup_steps", "samples_per_step", "pause_actors", "priority_exponent", "importance_")
+)
 MASK_SOURCES = {"info": 'info["action_mask"]', "method": "action_masks()", "key": "the key action_mask"}
 
 
 class Notice(NamedTuple):
     kind: Literal["note", "warning"]
     message: str
-
-
-NORMALISES_ITSELF = (
-    "NormalizeObservation keeps statistics that no policy file holds, so the policy would fail outside its training; "
-    "take it off: network.normalise_observations does the same inside the policy, and the presets have it on"
-)
-WRAPPERS_REMEMBER = Notice(
-    "warning",
-    "with env.wrappers one seed gives other observations each time. If a wrapper keeps statistics, no policy file "
-    "will hold them: use network.normalise_observations instead",
-)
-UNUSED_MASKS = Notice(
-    "warning",
-    "the environment has action masks that are not used, so illegal actions will reach it: that needs "
-    "env.action_masks = true, as in every preset, and no wrapper that flattens or drops the key action_mask",
-)
-LOST_IN_FLOAT32 = Notice(
-    "warning", "an observation has a number that varies by less than float32 can show at its size; subtract its offset"
-)
 
 
 def on_spaces(spec: RunSpec) -> Notice:
@@ -61,6 +47,8 @@ def on_spaces(spec: RunSpec) -> Notice:
         shown = f"{plain.dtype} shaped {plain.observation_shape}"
     normalised = ", normalised" * (network.normalise_observations and network.torso in TORSOS)
     masks = f" from {MASK_SOURCES[spaces.masks.source]}" if spaces.masks else ""
+    scale = spaces.bounds and spaces.bounds.scale
+    masks += f", of a typical size of {scale:.3g} (env.action_scale)" if scale else ""
     return Notice("note", f"it sees {shown}{normalised}, for {network.torso}; it has {spaces.actions_in_words}{masks}")
 
 
@@ -73,26 +61,57 @@ def on_info(spec: RunSpec, keys: list[str]) -> Iterator[Notice]:
         yield Notice("warning", f"metrics.info_keys has {missing[0]!r}, and a short trial saw only {listed} in info")
 
 
-def on_first_update(spec: RunSpec) -> Iterator[Notice]:
+def on_unused(spec: RunSpec, changed: Iterable[str]) -> Iterator[Notice]:
+    """Warn of those among the `changed` settings that this run will not read."""
+    unused = (*REPLAY_KEYS, "learner.average_updates") if isinstance(spec.data, Queued) else ()
+    if spec.policy_outputs != "q_values" and not spec.settings.learning_modules:
+        unused += ("exploration.", "network.dueling")
+    if spec.spaces.stack == 1:
+        unused += ("atari.clip_rewards", "atari.terminal_on_life_loss", "atari.max_frames", "atari.start")
+        unused += ("algorithm.shift_pixels",)
+    if keys := [key for key in changed if key.startswith(unused)]:
+        settings = spec.settings
+        yield Notice("warning", f"{settings.algorithm.name} on {settings.env.id} has no use for {', '.join(keys)}")
+
+
+def first_update(spec: RunSpec) -> tuple[float, str] | None:
+    """Return the steps that the first update needs, and why. For whole episodes that is not known."""
     settings, replay = spec.settings, spec.settings.replay
     if isinstance(spec.data, Replayed):
         earning = settings.request_samples * replay.shards / replay.samples_per_step
         earning *= spec.data.steps if isinstance(spec.data, Sequences) else 1
-        steps = replay.warmup_steps + earning
-        cause = f"replay.warmup_steps is {replay.warmup_steps:,}"
         if earning > replay.warmup_steps:
-            cause = f"replay.samples_per_step is only {replay.samples_per_step:g}"
-    elif isinstance(spec.data, Rollouts):
-        steps, cause = spec.data.count * spec.data.steps, f"it takes {spec.data.count} rollouts of {spec.data.steps:,}"
-    else:
-        return
-    if settings.steps and steps > settings.steps:
-        limit = f"the run ends at {settings.steps:,}"
-        yield Notice(
-            "warning", f"nothing will be learnt: the first update needs {steps:,.0f} steps, as {cause}, and {limit}"
-        )
+            return replay.warmup_steps + earning, f"replay.samples_per_step is only {replay.samples_per_step:g}"
+        return replay.warmup_steps + earning, f"replay.warmup_steps is {replay.warmup_steps:,}"
+    if isinstance(spec.data, Rollouts):
+        return spec.data.count * spec.data.steps, f"it takes {spec.data.count} rollouts of {spec.data.steps:,}"
+    return None
+
+
+def on_first_update(spec: RunSpec) -> Iterator[Notice]:
+    steps, cause = first_update(spec) or (0, "")
+    if (limit := spec.settings.steps) and steps > limit:
+        yield Notice("warning", _too_late(steps, cause, f"the run ends at {limit:,}"))
     elif steps > LATE_STEPS:
         yield Notice("warning", f"nothing will be learnt for {steps:,.0f} steps, as {cause}")
+
+
+def on_pace(spec: RunSpec, totals: Totals) -> str | None:
+    """Return a warning if, at its pace so far, the run will meet its limit of minutes or episodes before it learns."""
+    settings, (steps, cause) = spec.settings, first_update(spec) or (0, "")
+    if totals.updates or totals.seconds < PACE_SECONDS or not totals.steps:
+        return None
+    for unit, limit, done in (
+        ("minutes", settings.minutes, totals.seconds / 60),
+        ("episodes", settings.episodes, totals.episodes),
+    ):
+        if limit and done and (expected := totals.steps * limit / done) < steps:
+            return _too_late(steps, cause, f"at this pace its {limit:g} {unit} end at about {expected:,.0f}")
+    return None
+
+
+def _too_late(steps: float, cause: str, ending: str) -> str:
+    return f"nothing will be learnt: the first update needs {steps:,.0f} steps, as {cause}, and {ending}"
 
 
 def on_actors(spec: RunSpec, cpus: int | None) -> Iterator[str]:
@@ -100,9 +119,13 @@ def on_actors(spec: RunSpec, cpus: int | None) -> Iterator[str]:
     count, data = spec.settings.actors.count, spec.data
     if cpus and count > cpus:
         yield f"{count} actors share {cpus} CPU(s) with the learner: that is faster only if the environment waits"
-    if isinstance(data, Queued) and count > data.count:
-        kind = "episodes" if isinstance(data, Episodes) else "rollouts"
-        yield f"some of {count} actors will idle, as an update takes {data.count} {kind} (algorithm.{kind}_per_update)"
+    if isinstance(data, Queued):
+        kind, envs = "episodes" if isinstance(data, Episodes) else "rollouts", count * spec.settings.actors.envs
+        why = f"an update takes {data.count} {kind} (algorithm.{kind}_per_update)"
+        if count > data.count:
+            yield f"some of {count} actors will idle, as {why}"
+        elif (playing := data.most_in_play(envs)) <= min(envs / 2, spec.settings.actors.envs):
+            yield f"only {playing:,} of {envs:,} environments will play at a time, as {why}"
 
 
 def on_endless_episodes(spec: RunSpec, steps: int) -> str | None:

@@ -8,31 +8,31 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import torch
 
-from brickyard.actors.environments import GymnasiumEnvironments, make_environments, numbers_in
+from brickyard.actors.environments import GymnasiumEnvironments, make_environments
 from brickyard.actors.making import atari_rules, comes_with_gymnasium, find_spec
 from brickyard.actors.seeding import seeded_globals
-from brickyard.actors.segment_builder import SegmentBuilder
 from brickyard.actors.time_step import Environments
 from brickyard.algorithms.inspection import complete
-from brickyard.core.data import Sequences
+from brickyard.algorithms.registry import BUILT_IN
+from brickyard.core.data import Episodes, Queued, Sequences
 from brickyard.core.errors import BadInput
 from brickyard.core.segments import Segment
 from brickyard.core.settings import TORSOS, Settings
 from brickyard.core.spaces import Spaces
 from brickyard.core.spec import RunSpec
-from brickyard.networks.policies import Step
 from brickyard.replay_server.ring import SEGMENT_OVERHEAD_BYTES, index_bytes
 from brickyard.replay_server.sequence_ring import START_OVERHEAD_BYTES
-from brickyard.runs.config import DEFAULT_PRESET, Config, read_config, with_algorithm_defaults
+from brickyard.runs.config import DEFAULT_PRESET, Config, presets, read_config, with_algorithm_defaults
 from brickyard.runs.policy_file import read_policy
 from brickyard.training import diagnosis, notices
+from brickyard.training.calibration import find_action_scale, find_origin
 from brickyard.training.data_files import noticing_reads
 from brickyard.training.notices import Notice
+from brickyard.training.trial import RandomPlay, play_at_random
 
-PROBE_STEPS = 256
-PROBE_SECONDS = 2.0
+ATARI_EPSILON = 0.05
 REPLAY_SHARE_OF_MEMORY = 0.7
 ACTOR_PROCESS_BYTES = 120_000_000 if sys.platform == "linux" else 300_000_000  # a forked one shares its imports
 TAKEN_WITH_WEIGHTS = ("layer_norm", "normalise_observations", "normalise_rewards", "image_encoders", "dueling_streams")
@@ -48,67 +48,68 @@ class Plan:
 
 
 def plan_new_run(source: str | None, changes: Mapping[str, Any]) -> Plan:
-    """With an environment and no preset, its spaces choose one."""
+    """Plan a run of a preset or a config file with some changes. With neither, the changes choose a preset."""
     config = read_config(source or DEFAULT_PRESET, changes)
-    if source or "env.id" not in changes or config[None].algorithm.name != "dqn":
-        return make_plan(config)
-    env, atari = config[None].env, config[None].atari
-    with noticing_reads() as read, seeded_globals(config[None].seed):
-        if atari_rules(env, atari.preprocess):
-            start, loss = config["pixels"].start_from, changes.get("algorithm.loss", "huber")
-            if loss != "huber" or (start and not read_policy(Path(start).expanduser())[0].algorithm.get("quantiles")):
-                preset, why = DEFAULT_PRESET, "it is an Atari game, to be learnt with no quantiles"
-            else:
-                preset, why = "atari", "it is an Atari game"
-        else:
-            with closing(make_environments(env, 1, atari)) as envs:
-                bounds = envs.spaces.bounds
-            if bounds is None:
-                preset, why = "discrete", "its actions are discrete"
-            elif bounds.finite:
-                preset, why = "sac", "its actions are continuous"
-            else:
-                preset, why = "ppo", "its actions are continuous and have no bounds"
-    plan = make_plan(read_config(preset, changes))
-    chosen = Notice("note", f"the preset for {env.id} is `{preset}`, as {why}")
-    return replace(plan, notices=(chosen, *plan.notices), paths_read=plan.paths_read | read, preset=preset)
+    if source or not {"env.id", "algorithm.name"} & changes.keys():
+        plan = make_plan(config)
+    else:
+        with noticing_reads() as read, seeded_globals(config[None].seed):
+            preset, why = _choose_preset(config, changes)
+        plan = make_plan(read_config(preset, {"env.id": config[None].env.id, **changes}))
+        chosen = Notice("note", f"the preset for {plan.spec.settings.env.id} is `{preset}`, as {why}")
+        plan = replace(plan, notices=(chosen, *plan.notices), paths_read=plan.paths_read | read, preset=preset)
+    return replace(plan, notices=(*plan.notices, *notices.on_unused(plan.spec, changes)))
 
 
-def make_plan(config: Config, resuming: bool = False) -> Plan:
-    """Fit the settings to their environment, and play a little at random to learn what a step costs to store."""
+def make_plan(config: Config, resuming: bool = False, stored: Spaces | None = None) -> Plan:
+    """Fit the settings to their environment, and play a little at random to learn what a step costs to store.
+
+    A run that is `resuming` is never refused for what it began with. It keeps the calibration of its `stored` spaces.
+    """
     general = config[None]
     # For both kinds, so that a slip shows at once, and not on the day that its table applies.
     pixels, vectors = map(with_algorithm_defaults, (config["pixels"], config["vectors"]))
     with noticing_reads() as read, seeded_globals(general.seed):
         atari = replace(general.atari, start="fire")  # for the reference frame: Pong's very first has other colours
-        began = time.monotonic()
+        began, torch_state = time.monotonic(), torch.get_rng_state()
         with closing(make_environments(general.env, 1, atari, alone=general.actors.envs == 1)) as envs:
             observation, spaces = envs.reset(0)[0], envs.spaces
             took = time.monotonic() - began
             settings = pixels if spaces.unmasked.image else vectors
             if (settings.env, settings.atari.preprocess) != (general.env, general.atari.preprocess):
                 raise BadInput("for_pixels and for_vectors cannot change the environment, which chooses between them")
+            if isinstance(envs, GymnasiumEnvironments) and not resuming:
+                diagnosis.check_wrappers(envs, general.env)
             reference = observation.reshape(spaces.stack, *spaces.frame_shape)[-1, ...].copy()
             spec = complete(RunSpec(_fit(settings, spaces, resuming), spaces, reference, build_seconds=took))
-            segments, last_info = _random_play(envs, observation, replace(spec, columns=()))
-            said = [notices.on_spaces(spec), *notices.on_info(spec, last_info), *notices.on_first_update(spec)]
+            play = play_at_random(envs, observation, replace(spec, columns=()))
+            spec = replace(spec, env_draws_from_torch=not torch.equal(torch_state, torch.get_rng_state()))
+            spec = _with_evaluation_epsilon(_calibrated(spec, envs, play, resuming, stored))
+            said = [notices.on_spaces(spec), *notices.on_info(spec, play.info_keys), *notices.on_first_update(spec)]
             if isinstance(envs, GymnasiumEnvironments):
-                spec = _diagnose(envs, spec, resuming, said)
-        if general.env.wrappers and diagnosis.wrappers_remember(general.env):
-            said.append(notices.WRAPPERS_REMEMBER)
+                spec = _with_copies_apart(envs, spec, said)
+        if spaces.wrappers and not resuming:
+            diagnosis.check_wrappers_forget(general.env)
+    segments = play.segments
     starts = (4 * spec.state_size + START_OVERHEAD_BYTES) * isinstance(spec.data, Sequences)
-    stored = sum(len(segment.patches) + SEGMENT_OVERHEAD_BYTES + starts for segment in segments)
-    step_bytes = stored // sum(len(segment.steps) for segment in segments) + index_bytes(spec.step_dtype)
+    held = sum(len(segment.patches) + SEGMENT_OVERHEAD_BYTES + starts for segment in segments)
+    step_bytes = held // sum(len(segment.steps) for segment in segments) + index_bytes(spec.step_dtype)
     rules = atari_rules(settings.env, settings.atari.preprocess)
-    spec = replace(spec, replay_bytes=step_bytes * settings.replay.capacity)
+    spec = replace(spec, replay_bytes=step_bytes * _expected_steps(spec, segments))
     return Plan(spec, float(rules["repeat_action_probability"]) if rules else None, tuple(said), frozenset(read))
 
 
 def replay_ceiling(plan: Plan, memory_bytes: int) -> int:
-    """The bytes that the replay may take on a node with this much memory. Refuses a replay that will not fit."""
+    """Return the bytes that the replay may take on a node with this much memory. Refuse one that will not fit."""
     replay, estimate = plan.spec.settings.replay, plan.spec.replay_bytes
+    ceiling = int(REPLAY_SHARE_OF_MEMORY * memory_bytes)
+    if isinstance(plan.spec.data, Queued):
+        if estimate > ceiling:
+            raise BadInput(
+                f"{plan.spec.data} needs about {_size(estimate)}, and {_size(memory_bytes)} of memory is free"
+            )
+        return ceiling
     if replay.max_bytes is None:
-        ceiling = int(REPLAY_SHARE_OF_MEMORY * memory_bytes)
         shrinks = replay.shrink_to_fit and replay.capacity * index_bytes(plan.spec.step_dtype) < ceiling / 2
         if estimate > ceiling and not shrinks:
             step_bytes = estimate // replay.capacity
@@ -130,6 +131,65 @@ def most_actors(memory_bytes: int) -> int:
     return max(1, memory_bytes // ACTOR_PROCESS_BYTES)
 
 
+def _choose_preset(config: Config, changes: Mapping[str, Any]) -> tuple[str, str]:
+    """Return the preset that suits the algorithm or else the environment, and why it does."""
+    settings = config[None]
+    if (name := settings.algorithm.name) != "dqn" and name in presets():
+        return name, "that is its algorithm"
+    if "env.id" not in changes:
+        return DEFAULT_PRESET, "that is the default"
+    if atari_rules(settings.env, settings.atari.preprocess):
+        start, loss = config["pixels"].start_from, changes.get("algorithm.loss")
+        has_none = start and not read_policy(Path(start).expanduser())[0].algorithm.get("quantiles")
+        if name != "dqn" or loss == "mse" or has_none:
+            return DEFAULT_PRESET, "it is an Atari game, to be learnt with no quantiles"
+        return "atari", "it is an Atari game"
+    with closing(make_environments(settings.env, 1, settings.atari)) as envs:
+        bounds = envs.spaces.bounds
+    if bounds is None:
+        return "discrete", "its actions are discrete"
+    if bounds.finite:
+        return "sac", "its actions are continuous"
+    return "ppo", "its actions are continuous and have no bounds"
+
+
+def _calibrated(spec: RunSpec, envs: Environments, play: RandomPlay, resuming: bool, stored: Spaces | None) -> RunSpec:
+    """Give the spaces their origin and their scale of actions: those that the weights are used to, or else new ones."""
+    settings, spaces = spec.settings, spec.spaces
+    if settings.start_from and not stored:
+        stored = read_policy(Path(settings.start_from))[0].spaces
+    if stored:
+        return replace(spec, spaces=spaces.calibrated_like(stored))
+    scale = settings.env.action_scale
+    if scale and not spaces.bounds:
+        raise BadInput(
+            f"env.action_scale is for continuous actions, and {settings.env.id} has {spaces.actions_in_words}"
+        )
+    if isinstance(envs, GymnasiumEnvironments) and not comes_with_gymnasium(settings.env.id):
+        spaces = replace(spaces, origin=find_origin(envs, play.exact_observations))
+        if spaces.bounds and not scale and not resuming:
+            scale = find_action_scale(envs, spaces.bounds, settings.env.id)
+            scale = scale if settings.algorithm.name in BUILT_IN else None  # a user's policy may end at -1 and 1
+    return replace(spec, spaces=replace(spaces, bounds=spaces.bounds and replace(spaces.bounds, scale=scale)))
+
+
+def _with_evaluation_epsilon(spec: RunSpec) -> RunSpec:
+    """On Atari a greedy policy may never serve the ball, so the papers evaluate with a few random actions."""
+    evaluation = spec.settings.evaluation
+    if evaluation.epsilon is None:
+        epsilon = ATARI_EPSILON if spec.spaces.stack > 1 and spec.policy_outputs == "q_values" else 0.0
+        evaluation = replace(evaluation, epsilon=epsilon)
+    return replace(spec, settings=replace(spec.settings, evaluation=evaluation))
+
+
+def _expected_steps(spec: RunSpec, segments: list[Segment]) -> int:
+    """Return how many steps the replay server will hold. Whole episodes are taken to be ten times the trial's."""
+    most = spec.data.most_steps_held(spec.settings)
+    if isinstance(spec.data, Episodes) and (ended := sum(segment.ended for segment in segments)):
+        return min(most, 10 * spec.data.count * sum(len(segment.steps) for segment in segments) // ended)
+    return most
+
+
 def _fit(settings: Settings, spaces: Spaces, resuming: bool) -> Settings:
     network = settings.network
     if network.torso in TORSOS and not spaces.unmasked.image:
@@ -147,49 +207,17 @@ def _fit(settings: Settings, spaces: Spaces, resuming: bool) -> Settings:
     return replace(settings, network=network)
 
 
-def _diagnose(envs: GymnasiumEnvironments, spec: RunSpec, resuming: bool, said: list[Notice]) -> RunSpec:
+def _with_copies_apart(envs: GymnasiumEnvironments, spec: RunSpec, said: list[Notice]) -> RunSpec:
+    """Give each copy of the environment its own process if two cannot share one, and add that to what is `said`."""
     settings = spec.settings
-    if diagnosis.normalises_itself(envs):
-        if not resuming:
-            raise BadInput(notices.NORMALISES_ITSELF)
-        said.append(Notice("warning", notices.NORMALISES_ITSELF))
-    if diagnosis.has_unused_masks(envs):
-        said.append(notices.UNUSED_MASKS)
     if comes_with_gymnasium(settings.env.id):
         return spec
-    if diagnosis.lost_in_float32(envs):
-        said.append(notices.LOST_IN_FLOAT32)
     if settings.actors.envs == 1 or not (trouble := diagnosis.sharing_trouble(envs, settings.env)):
         return spec
     with suppress(Exception):  # the second copy may have closed the simulator under it
         envs.close()
     said.append(Notice("warning", f"{trouble}, so each gets a process: actors.envs is 1, and --actors adds copies"))
     return replace(spec, settings=replace(settings, actors=replace(settings.actors, envs=1)))
-
-
-def _random_play(envs: Environments, observation: np.ndarray, spec: RunSpec) -> tuple[list[Segment], list[str]]:
-    """Also gives the keys of the numbers in the `info` of an episode's last step, or else of the last of all."""
-    keys: list[str] = []
-    random, spaces, only = np.random.default_rng(0), envs.spaces, np.arange(1)
-    builder = SegmentBuilder(spec, 1)
-    builder.begin(0, observation)
-    segments: list[Segment] = []
-    deadline = time.monotonic() + PROBE_SECONDS
-    for steps in range(1, PROBE_STEPS + 1):
-        actions = spaces.random_actions(observation[None], random)
-        time_step = envs.step(actions)
-        observation = time_step.observations[0]
-        full = builder.add(only, np.empty(0), Step(actions), time_step)[0]
-        last = steps == PROBE_STEPS or time.monotonic() > deadline
-        if isinstance(envs, GymnasiumEnvironments) and (time_step.ended[0] or (last and not keys)):
-            keys = list(numbers_in(envs.last_infos[0]))
-        if full or last or time_step.ended[0]:
-            segments.append(builder.cut(0, everything=last or time_step.ended[0]))
-        if last:
-            break
-        if time_step.ended[0]:
-            builder.begin(0, time_step.observations[0])
-    return segments, keys
 
 
 def _size(count: int) -> str:

@@ -71,8 +71,9 @@ class Run:
         self._last_policy: Snapshot | None = None
         self._evaluator = Evaluator(folder.path, settings, self.totals.steps, initial.code_folder, self.logger)
         target = settings.stop_at_score
-        self.early_stopping = None if target is None else EarlyStopping(target, self._evaluator, self.warn)
+        self.early_stopping = None if target is None else EarlyStopping(target, self.totals, self._evaluator, self.warn)
         self.update_due = False  # a queue holds an update's trajectories
+        self._warned_of_pace = False
         self._device: str | None = None
         self._aggregator = MetricsAggregator(self.totals, settings.metrics)
         self._means = self._aggregator.close_window()
@@ -91,6 +92,10 @@ class Run:
         self.event("start", f"training on {self.settings.env.id} {where}, into {self.folder.path}{resumed}")
         self.logger.open_loggers(self.settings)
         self._warn_if_crowded()
+        if self.initial.weights and self.settings.evaluation.every_steps:  # it may stay the best
+            with self.logger.surviving_the_disk():
+                self._evaluator.submit(self.snapshot(self.initial.weights))
+                self._evaluator.poll()
 
     def next_incarnation(self) -> int:
         self.totals.incarnations += 1
@@ -164,6 +169,9 @@ class Run:
             self._write_metrics()
         if not self.totals.episodes and (warning := notices.on_endless_episodes(self.spec, self.totals.steps)):
             self.logger.warn_once(warning)
+        if not self._warned_of_pace and (warning := notices.on_pace(self.spec, self.totals)):
+            self._warned_of_pace = True
+            self.warn(warning)
         self._publish("running", self.waiting_for)
 
     def tick_while_stuck(self, reason: str) -> None:

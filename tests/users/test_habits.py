@@ -49,12 +49,11 @@ def test_a_wrapper_may_make_one_reward_of_several(learn):
     assert episode_scores(summed) == episode_scores(learn("Lamps", steps=100, out="plain"))
 
 
-@pytest.mark.parametrize(
-    ("source", "settings"), [("info", {"env.action_masks": False}), ("key", {"env.wrappers": ["FlattenObservation"]})]
-)
-def test_masks_that_go_unused_are_warned_of(learn, source, settings):
-    learn("Masked", "--dry-run", settings=settings, source=source, flaw="tolerant")
-    assert "masks that are not used" in learn.out
+def test_a_wrapper_that_hides_the_masks_is_refused_unless_they_are_switched_off(learn):
+    flattened = {"env.wrappers": ["FlattenObservation"]}
+    learn("Masked", settings=flattened, expect=2, source="key")
+    assert "flattens or drops the key action_mask" in learn.err
+    learn("Masked", steps=4, settings=flattened | {"env.action_masks": False}, source="key", flaw="tolerant")
 
 
 def test_a_policy_knows_of_the_wrappers_within_a_function(learn):
@@ -108,7 +107,7 @@ def test_actors_in_processes_that_start_alike_draw_other_global_numbers():
 def test_every_copy_is_closed(learn, cli):
     cli("eval", learn("Logged", steps=200, log="log", settings={"evaluation.at_end": True}))
     words = [line.split()[0] for line in Path("log").read_text().splitlines()]
-    assert words.count("open") == words.count("close") > 8
+    assert words.count("open") == words.count("close") > 6
 
 
 def test_each_copy_gets_its_arguments_as_they_were_written(cli, score):
@@ -178,10 +177,19 @@ def test_the_learner_still_gets_the_wrappers_rewards():
     assert {float(reward) for segment in actor._outbox for reward in segment.steps["reward"]} == {0.25}
 
 
-@pytest.mark.parametrize(("wrapper", "warned"), [("user_envs:Centred", True), ("user_envs:Reversed", False)])
-def test_a_wrapper_with_a_memory_is_noticed(learn, wrapper, warned):
-    learn("Lamps", steps=4, settings={"env.wrappers": [wrapper]})
-    assert ("keeps statistics" in learn.out) == warned
+@pytest.mark.parametrize(
+    ("name", "wrappers", "status"),
+    [
+        ("Lamps", ["user_envs:Centred"], 2),
+        ("awkward_envs:centred", [], 2),
+        ("Lamps", ["user_envs:Reversed"], 0),
+        ("Lamps", ["awkward_envs:Noisy"], 0),
+        ("awkward_envs:Calendar", ["user_envs:Reversed"], 0),
+    ],
+)
+def test_a_wrapper_that_keeps_statistics_is_refused(learn, name, wrappers, status):
+    learn(name, steps=4, settings={"env.wrappers": wrappers}, expect=status)
+    assert ("keep statistics" in learn.err) == bool(status)
 
 
 def test_a_policy_behind_wrappers_says_so_and_builds_its_environment(learn):

@@ -59,6 +59,7 @@ def test_a_run_ends_with_an_evaluation_of_its_last_policy(learn):
 @pytest.mark.parametrize(("env", "lines"), [("Slow-v0", 1), ("Endless-v0", 0)])
 def test_a_slow_last_evaluation_is_cut_short_or_given_up(train, monkeypatch, env, lines):
     monkeypatch.setattr(evaluator, "FINAL_SECONDS", 0.7)
+    monkeypatch.setattr(evaluator, "PATIENCE_SECONDS", 2)
     settings = {"evaluation.at_end": True, "evaluation.episodes": 10**6, "evaluation.max_steps": 10**8}
     folder = train("--env", f"toy_envs:{env}", "--steps", 8, settings=settings)
     assert [set(line["scores"]) for line in read_lines(folder / "evaluations.jsonl")] == [{20}] * lines

@@ -43,7 +43,7 @@ def test_target_networks_and_the_policy_share_their_statistics(learn):
     state = safetensors.numpy.load_file(max((folder / "checkpoints").iterdir()) / "learner.safetensors")
     policy = safetensors.numpy.load_file(folder / "policy.safetensors")
     assert policy["torso.0.normaliser.shift"] == pytest.approx([73] * 3, abs=1)
-    for name in ("torso.0.normaliser.shift", "torso.0.normaliser.gain", "reward_scale.unit"):
+    for name in ("torso.0.normaliser.shift", "torso.0.normaliser.gain", "value_scale.unit"):
         np.testing.assert_array_equal(state[f"online.{name}"], state[f"target.{name}"])
         np.testing.assert_array_equal(state[f"online.{name}"], policy[name])
 
@@ -166,10 +166,9 @@ def test_a_policy_that_met_no_masks_keeps_to_one(learn, preset):
     assert {tuple(policy.act([1, 0, 0], epsilon, sample=True, mask=mask)) for epsilon in (0, 1) * 9} == {(1, 2)}
 
 
-@pytest.mark.parametrize(("offset", "warned"), [(2e6, False), (1.7e9, True)])
-def test_a_large_offset_is_learnt_or_warned_of(learn, score, offset, warned):
-    folder = learn("InUnits", offset=offset)
-    assert ("float32" in learn.out, score(folder) < 5) == (warned, warned)
+@pytest.mark.parametrize("offset", [2e6, 1.7e9])
+def test_a_large_offset_is_learnt(learn, score, offset):
+    assert score(learn("InUnits", offset=offset)) == 5
 
 
 def test_a_rare_huge_reading_does_not_drown_the_others(learn):

@@ -1,0 +1,118 @@
+"""Finding, from a short trial, the origin of an environment's observations and the useful size of its actions.
+
+Both are fixed when a run begins, and are stored with its spaces.
+"""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from brickyard.actors.environments import GymnasiumEnvironments
+from brickyard.actors.gymnasium_spaces import leaves
+from brickyard.core.errors import BadInput, NonFinite
+from brickyard.core.spaces import UNBOUNDED, Bounds
+
+TRIAL_STEPS, TRIAL_SECONDS, LEAST_STEPS = 128, 0.5, 16
+RESETS = 8  # that the search for an origin adds, as a number may be constant within an episode
+FINEST_SHARE = 1e-3  # of a number's spread. Rounding that is finer than this loses nothing
+SIZE_DECIDES = -0.7  # a correlation between the ranks of the actions' sizes and of their rewards
+FAR_TOO_WIDE = 30.0  # what a typical random action then costs, in spreads of the rewards at rest
+MOST_HALVINGS = 24
+UNBOUNDED_SIZES = (1.0, 8.0, 64.0)
+ASK_FOR_BOUNDS = "give its Box the bounds that make sense, or set env.action_scale to the size of a typical action"
+
+
+def find_origin(envs: GymnasiumEnvironments, seen: list[np.ndarray]) -> tuple[float, ...]:
+    """Return what to take off each number so that float32 can show how it varies, or () if none needs that.
+
+    `seen` holds some observations' exact numbers.
+    """
+    kinds = [space.dtype for _, space in leaves(envs.envs[0].observation_space) if space.dtype]
+    if all(np.can_cast(kind, np.float32) for kind in kinds):
+        return ()
+    rows, deadline = list(seen), time.monotonic() + TRIAL_SECONDS
+    for seed in range(1, RESETS + 1):
+        envs.reset(seed)
+        rows.append(envs.spaces.unmasked.exact_numbers(envs.last_observation))
+        if time.monotonic() > deadline:
+            break
+    columns = np.array(rows).T
+    origin = np.zeros(len(columns))
+    for index in np.flatnonzero(np.abs(columns.astype(np.float32) - columns).max(1) > 0):
+        origin[index] = origin_of(columns[index])
+    return tuple(origin.tolist()) if origin.any() else ()
+
+
+def origin_of(values: np.ndarray) -> float:
+    """Return the median of the distinct values if float32 blurs them, and does not once that is taken off; else 0."""
+    distinct = np.unique(values)
+    if len(distinct) < 2:
+        return 0.0
+    median = distinct[middle := (len(distinct) - 1) // 2]
+    spread = np.sort(np.abs(distinct - median))[max(1, middle)]
+    blurred = 1e-14 * abs(median) < spread < np.spacing(np.float32(abs(median))) / FINEST_SHARE
+    return float(median) if blurred and len(np.unique(np.float32(distinct - median))) >= 0.9 * len(distinct) else 0.0
+
+
+def find_action_scale(envs: GymnasiumEnvironments, bounds: Bounds, env_id: str) -> float | None:
+    """Return the size of a useful action if that is a tiny part of the range. Refuse a range that gives no size."""
+    low, high = np.array(bounds.low) > -UNBOUNDED, np.array(bounds.high) < UNBOUNDED
+    if (low != high).any():
+        raise BadInput(f"action {np.argmax(low != high)} of {env_id} has only one bound; {ASK_FOR_BOUNDS}")
+    if bounds.finite:
+        return _useful_size(envs, bounds)
+    if _larger_is_better(envs, bounds):
+        raise BadInput(f"the actions of {env_id} have no bounds, and larger ones keep earning more; {ASK_FOR_BOUNDS}")
+    return None
+
+
+def _useful_size(envs: GymnasiumEnvironments, bounds: Bounds) -> float | None:
+    """Nearly all of a range is useless if an action's size alone decides its reward, and that dwarfs all else."""
+    draws = np.random.default_rng(0).uniform(-1, 1, (TRIAL_STEPS, len(bounds.low)))
+    size = replace(bounds, scale=1.0).reach
+    rewards = _play(envs, bounds, size * draws)
+    centre, radius = replace(bounds, scale=size).centre_and_radius
+    moves = (centre + radius * draws[: len(rewards)]).clip(bounds.low, bounds.high) - centre
+    ranks = [each.argsort().argsort() for each in (np.linalg.norm(moves, axis=1), rewards)]
+    if len(rewards) < LEAST_STEPS or not np.ptp(rewards) or np.corrcoef(ranks)[0, 1] > SIZE_DECIDES:
+        return None
+    at_rest = _play(envs, bounds, 0 * draws)
+    if not 0 < FAR_TOO_WIDE * at_rest.std() < at_rest.mean() - np.median(rewards):
+        return None
+    for _ in range(MOST_HALVINGS):
+        size /= 2
+        rewards = _play(envs, bounds, size * draws)
+        if at_rest.mean() - rewards.mean() <= 1.5 * at_rest.std():
+            # With nothing to gain by such small actions, the task is one that needs large ones and charges for them.
+            steps = min(len(rewards), len(at_rest))
+            return size if (rewards[:steps] - at_rest[:steps]).max() > at_rest.std() else None
+    return None
+
+
+def _larger_is_better(envs: GymnasiumEnvironments, bounds: Bounds) -> bool:
+    for sign in (1, -1):
+        best = -np.inf
+        with suppress(NonFinite):  # actions of that size are then evidently too large
+            for size in UNBOUNDED_SIZES:
+                rewards = _play(envs, bounds, np.full((LEAST_STEPS, len(bounds.low)), sign * size))
+                if rewards.mean() <= best:
+                    break
+                best = rewards.mean()
+            else:
+                return True
+    return False
+
+
+def _play(envs: GymnasiumEnvironments, bounds: Bounds, moves: np.ndarray) -> np.ndarray:
+    """Return the rewards of a seeded trial, as far as there is time. A move counts from the legal action nearest 0."""
+    centre, radius = bounds.centre_and_radius
+    actions = (np.clip(0, bounds.low, bounds.high) + moves - centre) / np.where(radius > 0, radius, 1)
+    envs.reset(0)
+    rewards, deadline = [], time.monotonic() + TRIAL_SECONDS
+    for action in actions:
+        rewards.append(envs.step(action[None]).rewards[0])
+        if len(rewards) >= 2 and time.monotonic() > deadline:
+            break
+    return np.array(rewards)
