@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 # as one. With this they soon sleep. It is read when torch is imported.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
-__version__ = "0.3.2"
+__version__ = "0.4.0"
 __all__ = [
     "DQN",
     "PPO",
