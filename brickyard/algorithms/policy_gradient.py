@@ -69,22 +69,22 @@ class PolicyGradient(Algorithm):
     def minibatches(self, data: Trajectories) -> Iterator[Steps]:
         terminal = (data.discounts == 0) | data.last
         to_go = rewards_to_go(
-            self.bootstrapped(data).numpy(force=True), terminal.numpy(force=True), self.settings.gamma
+            self.centred(data).numpy(force=True), terminal.numpy(force=True), self.settings.gamma
         )
         returns = self.standardise(torch.from_numpy(to_go).to(data.rewards.device))
         for rows in torch.arange(len(data)).split(self.spec.settings.learner.batch_size):
             yield Steps(data.observations(rows), data.actions[rows], returns[rows])
 
-    def bootstrapped(self, data: Trajectories) -> Tensor:
-        """Return the rewards, where a step that meets a time limit also gets the value of an average future.
+    def centred(self, data: Trajectories) -> Tensor:
+        """Return rewards whose sums are the returns less the value of an average state.
 
-        Without that, a return would mostly tell how near the limit was.
+        A return that stops at a time limit then counts the rest as average, and does not tell how near the limit was.
         """
         sums = torch.stack([data.rewards.sum(), (1 - data.discounts).sum()]).double()
         rewards, leak = self.reward_sums if self.reward_sums[1] else sums
         average = rewards / leak if leak else 0
         self.reward_sums.mul_(REWARD_DECAY).add_(sums)
-        return data.rewards.double() + data.last * data.discounts.double() * average
+        return data.rewards.double() - (1 - data.discounts.double()) * average
 
     def standardise(self, returns: Tensor) -> Tensor:
         """Turn all the returns of an update, [steps] of float64, into float32 of about mean 0 and spread 1."""

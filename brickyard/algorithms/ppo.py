@@ -78,8 +78,14 @@ def gae(rewards: Tensor, discounts: Tensor, values: Tensor, next_values: Tensor,
 
 
 def common_error(rewards: Tensor, discounts: Tensor, values: Tensor, next_values: Tensor) -> Tensor:
-    """Return what must be added to every value to bring the mean temporal-difference error to 0."""
-    return (rewards + discounts * next_values - values).sum() / (1 - discounts).sum().clamp(min=1)
+    """Return what to add to every value to take out a temporal-difference error that all the steps share.
+
+    That is 0 unless the shared error stands well out from the errors' variation.
+    """
+    errors, leaks = rewards + discounts * next_values - values, 1 - discounts
+    lift = errors.sum() / leaks.sum().clamp(min=TINY)
+    variation = (errors - leaks * lift).square().mean()
+    return lift * (1 - 9 * variation / (errors.mean().square() + TINY)).clamp(min=0)
 
 
 def clipped_objective(ratios: Tensor, advantages: Tensor, clip_range: float) -> Tensor:
