@@ -9,7 +9,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from brickyard.core.errors import BadInput
 from brickyard.runs.folder import Request, Status, without_driver
 
-SUFFIX = "/desk"  # clients of every release find a run by it
+SUFFIX = "/control"  # ends the control actor's name, by which clients find a run
 PATIENCE_SECONDS = 30
 LINGER_SECONDS = 1.0
 
