@@ -7,7 +7,6 @@ import os
 import re
 import secrets
 import time
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -18,10 +17,13 @@ import platformdirs
 
 from brickyard.core.errors import BadInput
 from brickyard.core.files import write_atomically, write_json
+from brickyard.core.reserved_file import ReservedFile
 from brickyard.runs import migrations
 
 Status = dict[str, Any]
 STATUS_KEYS = ("state", "reason", "name", "steps", "limits", "workers")
+REQUEST_BYTES = 4096
+STATUS_BYTES = 256 * 1024  # enough for about 500 actors of 16 environments
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,8 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self._record = self.path / "run.json"
         self._status = self.path / "status.json"
-        self._requests = self.path / "requests"
+        self._spare_status = ReservedFile(self.path / ".spare-status", STATUS_BYTES)
+        self._request = ReservedFile(self.path / ".request", REQUEST_BYTES)
         self._lock = self.path / ".lock"
 
     @classmethod
@@ -71,7 +74,8 @@ class RunFolder:
     def check_unused(self) -> None:
         if self.holds_a_run:
             raise BadInput(f"{self.path} already holds a run; `resume` continues it, or choose another --out")
-        if self.path.is_file() or any(entry != self._lock for entry in self.path.glob("*")):
+        internal = (self._lock, self._request.path, self._spare_status.path)
+        if self.path.is_file() or any(entry not in internal for entry in self.path.glob("*")):
             raise BadInput(f"{self.path} exists and is not an empty folder; choose another --out")
 
     def record(self) -> Record:
@@ -93,11 +97,10 @@ class RunFolder:
     @contextmanager
     def driving(self) -> Iterator[None]:
         """Be this run's one driver. The system frees the lock however the process ends."""
-        try:
+        with self._refusing_if_unwritable():
             self.path.mkdir(parents=True, exist_ok=True)
+            self._request.reserve()  # before the lock, as whoever sees the run live may send one
             lock = self._lock.open("a")
-        except OSError as error:
-            raise BadInput(f"cannot write to {self.path}: {error.strerror}") from error
         with lock:
             for _ in range(20):  # `status` takes the lock too, for an instant
                 with suppress(BlockingIOError):
@@ -108,7 +111,7 @@ class RunFolder:
                 raise BadInput(f"another driver is running {self.path}; `stop` it first")
             self._lock.touch()
             self.take_requests()  # they were meant for a driver that is gone
-            with self._listed():
+            with self._keeping_room_for_status(), self._listed():
                 yield
 
     def is_live(self) -> bool:
@@ -122,7 +125,17 @@ class RunFolder:
         return False
 
     def write_status(self, status: Status) -> None:
-        write_json(self._status, status, durable=False)
+        """Replace `status.json`. If the disk refuses, the status goes to room that was set aside for it."""
+        try:
+            write_json(self._status, status, durable=False)
+        except OSError:
+            while len(line := json.dumps(status).encode()) >= STATUS_BYTES:  # a huge fleet, or a huge traceback
+                workers, reason = status["workers"], status["reason"] or ""
+                if not (workers or reason):
+                    raise
+                status = status | {"workers": workers[: len(workers) // 2], "reason": reason[: len(reason) // 2]}
+            self._spare_status.write(line)
+            self._status.unlink(missing_ok=True)  # it is out of date, and readers prefer it
 
     def status(self) -> Status:
         live = self.is_live()  # asked first: a driver writes its last status before it lets go
@@ -134,8 +147,9 @@ class RunFolder:
             "workers": [],
         }
         try:
-            if not live or self._status.stat().st_mtime_ns >= self._lock.stat().st_mtime_ns:  # else an earlier driver's
-                written = migrations.status(dict(json.loads(self._status.read_bytes())))
+            text, written_at = self._last_status()
+            if not live or written_at >= self._lock.stat().st_mtime_ns:  # else it is an earlier driver's
+                written = migrations.status(dict(json.loads(text)))
                 status = {key: written[key] for key in STATUS_KEYS} | written
         except FileNotFoundError:
             pass
@@ -148,16 +162,50 @@ class RunFolder:
     def send(self, request: Request) -> None:
         if not self.is_live():
             raise BadInput(f"{self.path} is not running: its state is {self.status()['state']}")
-        self._requests.mkdir(exist_ok=True)
-        write_json(self._requests / f"{time.time_ns()}-{uuid.uuid4().hex}.json", asdict(request))
+        with self._request.editing() as line:
+            for earlier in _requests_in(line):  # the driver has not taken it yet
+                request = Request(request.actors or earlier.actors, request.stop or earlier.stop)
+            line[:] = json.dumps(asdict(request)).encode()
 
     def take_requests(self) -> list[Request]:
+        """Return what has been sent since the last call, merged into at most one request."""
         requests = []
-        for file in sorted(self._requests.glob("*.json")):
-            with suppress(ValueError, TypeError):
-                requests.append(Request(**json.loads(file.read_bytes())))
-            file.unlink()
+        with suppress(OSError), self._request.editing() as line:
+            requests = _requests_in(line)
+            line.clear()
         return requests
+
+    def _last_status(self) -> tuple[bytes, int]:
+        """Return the text of the newest status and when it was written, in ns. Raises FileNotFoundError if none was."""
+        with suppress(FileNotFoundError):
+            return _text_and_time(self._status)
+        with suppress(FileNotFoundError):
+            written_at = self._spare_status.path.stat().st_mtime_ns
+            if line := self._spare_status.read():
+                return line, written_at
+        return _text_and_time(self._status)  # a driver that is leaving has just put it there
+
+    @contextmanager
+    def _keeping_room_for_status(self) -> Iterator[None]:
+        """Set room aside for the status while the block runs. If the last status is there, it becomes `status.json`."""
+        spare = self._spare_status
+        try:
+            with self._refusing_if_unwritable():
+                spare.reserve()
+            yield
+        finally:
+            with suppress(OSError):
+                if not self._status.exists() and (line := spare.read()):
+                    os.truncate(spare.path, len(line) + 1)
+                    spare.path.replace(self._status)
+                spare.path.unlink(missing_ok=True)
+
+    @contextmanager
+    def _refusing_if_unwritable(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise BadInput(f"cannot write to {self.path}: {error.strerror}") from error
 
     @contextmanager
     def _listed(self) -> Iterator[None]:
@@ -209,6 +257,18 @@ def the_live_run() -> RunFolder:
     if len(live) > 1:
         raise BadInput(f"several runs are live; name one of: {', '.join(str(folder.path) for folder in live)}")
     return live[0]
+
+
+def _requests_in(line: bytearray) -> list[Request]:
+    """Return the request that the line holds, or none if the line is empty or damaged."""
+    with suppress(ValueError, TypeError):
+        return [Request(**json.loads(line))]
+    return []
+
+
+def _text_and_time(path: Path) -> tuple[bytes, int]:
+    with path.open("rb") as file:
+        return file.read(), os.fstat(file.fileno()).st_mtime_ns
 
 
 def _live_list() -> Path:

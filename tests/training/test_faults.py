@@ -115,8 +115,7 @@ def test_a_full_disk_is_one_warning_and_one_error_that_says_which_checkpoint_sta
 @pytest.mark.parametrize("junk", [bytes(400), b"{}\n", b"[1]\n", b'{"state": "finished"}\n', b"\xff\xfe\xfd\n"])
 def test_no_side_file_blocks_a_run(train, cli, junk):
     folder = train("--steps", 40)
-    (folder / "requests").mkdir(exist_ok=True)
-    for name in ("status.json", "evaluations.jsonl", "events.jsonl", "requests/1.json"):
+    for name in ("status.json", "evaluations.jsonl", "events.jsonl", ".request"):
         (folder / name).write_bytes(junk)
     assert "status.json is damaged" in cli("status", folder).out
     cli("report", folder)
