@@ -4,12 +4,12 @@ import importlib.util
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from brickyard.core.scratch import scratch_folder
 from brickyard.core.user_code import OUR_ROOT, SCRIPT, script_objects, use_modules_in
 
 PARCEL = "brickyard_parcel"  # Ray takes a folder to the nodes as a package of this name
@@ -33,8 +33,8 @@ class UsersCode:
     @contextmanager
     def as_py_modules(self) -> Iterator[list[str]]:
         """Our package, and a copy of the user's files in the places that they have beside each other."""
-        with tempfile.TemporaryDirectory(prefix="brickyard-") as scratch:
-            (parcel := Path(scratch, PARCEL)).mkdir()
+        with scratch_folder() as scratch:
+            (parcel := scratch / PARCEL).mkdir()
             (parcel / (HAS_DATA if self.data_files else ".no-data")).touch()  # Ray refuses an empty folder
             for path in [*self.modules(), *(self.folder / file for file in self.data_files)]:
                 (copy := parcel / path.relative_to(self.folder)).parent.mkdir(parents=True, exist_ok=True)
