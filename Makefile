@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install train test test-slow lint bench gpu-check
+.PHONY: install train test test-slow test-oldest-ray lint bench gpu-check
 
 install: .venv/installed
 
@@ -24,6 +24,14 @@ endif
 test-slow: install
 	$(BIN)/python -m pytest -m "not ray and slow" --numprocesses auto --maxprocesses 8
 	$(BIN)/python -m pytest -m "ray and slow"
+
+# The tests that start Ray, on the oldest release that pyproject.toml allows. It goes in a folder of its own.
+OLDEST_RAY := 2.55.0
+.venv/ray-$(OLDEST_RAY): | install
+	$(BIN)/python -m pip install --no-deps --target $@ ray==$(OLDEST_RAY)
+
+test-oldest-ray: .venv/ray-$(OLDEST_RAY)
+	PYTHONPATH="$(CURDIR)/$<" $(BIN)/python -m pytest tests/cluster tests/supervision $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -17,7 +17,9 @@ import numpy as np
 
 from brickyard.actors.making import for_another_maker
 from brickyard.actors.seeding import seeded_globals
+from brickyard.api.start_signals import StartSignals
 from brickyard.core.errors import BadInput, RunFailed
+from brickyard.core.scratch import clear_abandoned_scratch
 from brickyard.core.user_code import code_folder_for, use_modules_in
 from brickyard.learner.hardware import choose_hardware
 from brickyard.reports.display import Display
@@ -148,7 +150,8 @@ def _drive(
         *noticed_files(plan.paths_read, initial.code_folder),
     }
     raised: list[Exception] = []
-    with ExitStack() as stack:
+    clear_abandoned_scratch()
+    with StartSignals() as start, handling_stop_signals(start.handle), ExitStack() as stack:
         if stuck := stack.enter_context(sharing_script_objects(settings)):
             problem = f"{stuck[0]} cannot be pickled, or takes over 100 MB, so no other process can have it"
             if not backend.local:
@@ -165,12 +168,15 @@ def _drive(
 
             code = UsersCode(initial.code_folder, sorted(files))
             setup = stack.enter_context(ray_setup(plan, backend.address, code, ceiling, partial(display.say, "start")))
+        start.finish()
         claim_folder()
         folder.write_record(Record(backend.local, str(initial.code_folder), plan.sticky_actions))
         folder.write_config(to_toml(settings))
         spec = replace(plan.spec, settings=settings, replay_bytes=setup.replay_bytes)
         run = Run(folder, spec, initial, display)
-        stack.enter_context(_stopping_on_signals(run))  # after Ray has started, for it sets a handler of its own
+        stack.enter_context(_stopping_on_signals(run))
+        if start.received:  # while the folder was being written
+            run.stop_reason = f"got {start.received.name}"
         run.start(setup.where, None if backend.local else machine)
         for notice in plan.notices:
             run.event(*notice)

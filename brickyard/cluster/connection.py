@@ -1,6 +1,5 @@
 """Starting a Ray of the run's own, or joining one that the user named."""
 
-import importlib
 import logging
 import os
 import secrets
@@ -8,23 +7,23 @@ import shlex
 import socket
 import sys
 import sysconfig
-import tempfile
 import textwrap
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import psutil
 import ray
 
-from brickyard.cluster import fork_client
-from brickyard.cluster.fork_server import WORKER_ENVIRONMENT, worker_variables
+from brickyard.cluster import fork_client, ray_internals
+from brickyard.cluster.fork_server import RAY_LEAVES_GPUS_VISIBLE, WORKER_ENVIRONMENT, worker_variables
+from brickyard.cluster.process_trees import kill_trees, with_descendants
 from brickyard.core.errors import BadInput, RunFailed
 from brickyard.core.process_variables import temporary_variables
+from brickyard.core.scratch import scratch_folder
 from brickyard.core.user_code import OUR_ROOT
 
 NAMESPACE = "brickyard"
@@ -52,18 +51,19 @@ def own_ray(
     cluster config. So the daemons get a scratch HOME with an empty one, and the workers get the real HOME back.
     """
     home = Path.home()
-    with tempfile.TemporaryDirectory(prefix="brickyard-") as scratch:
-        Path(scratch, "ray_bootstrap_config.yaml").write_text("{}\n")
+    token_mode = {"RAY_AUTH_MODE": os.environ.get("RAY_AUTH_MODE", "token")}  # older releases ask for none by default
+    with scratch_folder() as scratch, ray_internals.configured_by(token_mode):
+        (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
         private = {
             **_token_variables(home),
-            "HOME": scratch,
+            "HOME": str(scratch),
             "PYTHONUSERBASE": sysconfig.get_config_var("userbase"),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
         variables = worker_variables()
-        with _session():
-            with temporary_variables(private), _children_in_groups_of_their_own(), _starting_quickly(forks):
+        with _session() as daemons:
+            with temporary_variables(private), _starting_daemons(forks), _noting_daemons(daemons):
                 context = _init_patiently(
                     say,
                     "local",
@@ -135,40 +135,39 @@ def largest_node_memory_bytes() -> int:
 
 
 @contextmanager
-def _starting_quickly(forks: str | None) -> Iterator[None]:
-    """Workers are forked. No process relays their logs, as the driver would not print them."""
-    with ExitStack() as stack:
-        stack.enter_context(
-            _replacing_in_ray("parameter", "RayParams", lambda kind: partial(kind, include_log_monitor=False))
-        )
+def _starting_daemons(forks: str | None) -> Iterator[None]:
+    """Adjust a Ray that starts in this block. It forks its workers if `forks` names a fork server's socket."""
+    with ray_internals.daemons_in_groups_of_their_own(), ray_internals.without_log_monitor(), ExitStack() as stack:
         if forks:
             stack.enter_context(temporary_variables({fork_client.SOCKET_VARIABLE: forks}))
-            stack.enter_context(
-                _replacing_in_ray("ray_constants", "SETUP_WORKER_FILENAME", lambda _: fork_client.__file__)
-            )
+            stack.enter_context(ray_internals.starting_workers_with(fork_client.__file__))
         yield
-
-
-def _children_in_groups_of_their_own() -> AbstractContextManager[object]:
-    """`timeout`, `kill %1` and a closed terminal signal the driver's whole group, and Ray must outlive the last
-    checkpoint. On Linux the kernel still ends the daemons with the driver; elsewhere Ray needs the group for that."""
-    if sys.platform != "linux":
-        return nullcontext()
-    return _replacing_in_ray("services", "ConsolePopen", lambda popen: partial(popen, process_group=0))
 
 
 @contextmanager
-def _replacing_in_ray(module: str, name: str, replacement: Callable[[Any], Any]) -> Iterator[None]:
-    """For what Ray has no option for. Should a release rename the thing, Ray keeps its own behaviour."""
-    names = vars(importlib.import_module(f"ray._private.{module}"))
-    if name not in names:
-        yield
-        return
-    original, names[name] = names[name], replacement(names[name])
+def _noting_daemons(noted: set[psutil.Process]) -> Iterator[None]:
+    """Add to the set the daemons of Ray's that the block starts, even if it is broken off."""
+    earlier = _children()
     try:
         yield
     finally:
-        names[name] = original
+        for child in _children() - earlier:
+            with suppress(psutil.Error):
+                if str(Path(ray.__file__).parent) in " ".join(child.cmdline()):  # a user's thread may start others
+                    noted.add(child)
+
+
+def _children() -> set[psutil.Process]:
+    return set(psutil.Process().children())
+
+
+def _shut_down(daemons: set[psutil.Process]) -> None:
+    """Leave Ray, and see that the daemons and their children end. Ray leaves those of an unfinished start running."""
+    family = with_descendants(daemons)
+    try:
+        ray.shutdown()
+    finally:
+        kill_trees(family)
 
 
 def _token_variables(home: Path) -> dict[str, str]:
@@ -196,15 +195,12 @@ def _check_reachable(address: str) -> None:
 
 def _init_patiently(say: Callable[[str], None], *args: Any, **options: Any) -> Any:
     """Ray gives its daemons 30 s, which on a busy machine is too little while their files are not yet cached."""
-    tries, earlier = 0, set(psutil.Process().children())
+    tries, earlier = 0, _children()
     while True:
         try:
             return _init(*args, **options)
         except Exception as error:
-            ray.shutdown()
-            for daemon in set(psutil.Process().children()) - earlier:  # Ray leaves those of a failed start
-                with suppress(psutil.NoSuchProcess):
-                    daemon.kill()
+            _shut_down(_children() - earlier)
             cause = _cause(error)
             if (tries := tries + 1) == START_TRIES:
                 raise RunFailed(f"Ray did not start in {tries} tries ({cause}); --local needs no Ray") from error
@@ -225,14 +221,15 @@ def _init(address: str, runtime_env: dict[str, Any] | None, **options: Any) -> A
     os.chdir(NO_MODULES if runtime_env and "py_modules" in runtime_env else OUR_ROOT)
     sys.argv[:1] = ["brickyard"]  # a script in the working folder
     try:
-        return ray.init(
-            address,
-            namespace=NAMESPACE,
-            runtime_env=runtime_env,
-            log_to_driver=False,
-            logging_level=logging.ERROR,
-            **options,
-        )
+        with ray_internals.without_signal_handlers(), temporary_variables(RAY_LEAVES_GPUS_VISIBLE):
+            return ray.init(
+                address,
+                namespace=NAMESPACE,
+                runtime_env=runtime_env,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                **options,
+            )
     finally:
         sys.argv[:1] = script
         # Nodes that share a disk may be unpacking a job's working folder anew. The run's own paths are absolute.
@@ -241,17 +238,18 @@ def _init(address: str, runtime_env: dict[str, Any] | None, **options: Any) -> A
 
 
 @contextmanager
-def _session() -> Iterator[None]:
+def _session() -> Iterator[set[psutil.Process]]:
+    """Leave Ray when the block ends, and end the daemons that the block has added to the yielded set."""
     if ray.is_initialized():
         raise BadInput(
             "this process is in a Ray already; give no address to use that one, or call ray.shutdown() first"
         )
-    # Ray prints a page for each lost worker, and has no switch for that. The run says it in a line; Ray's logs keep it.
-    with _replacing_in_ray("worker", "print_to_stdstream", lambda _: lambda *_, **__: None):
+    daemons: set[psutil.Process] = set()
+    with ray_internals.without_messages_on_lost_workers():
         try:
-            yield
+            yield daemons
         finally:
-            ray.shutdown(wait_for_processes=True)
+            _shut_down(daemons)
 
 
 def _describe(context: Any, own_cpus: int | None) -> Cluster:

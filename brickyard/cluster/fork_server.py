@@ -18,11 +18,20 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
+import psutil
+
+from brickyard.cluster.process_trees import kill_trees
 from brickyard.core.heap import MMAP_THRESHOLD_BYTES, TOP_PAD_BYTES, TRIM_THRESHOLD_BYTES
+from brickyard.core.scratch import scratch_folder
 from brickyard.core.user_code import OUR_ROOT
+from brickyard.training.resources import can_fork_workers
 
+# Older releases of Ray hide the GPUs from every worker that holds none, whatever `cluster.hide_gpus` says.
+RAY_LEAVES_GPUS_VISIBLE = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 WORKER_ENVIRONMENT = {
+    **RAY_LEAVES_GPUS_VISIBLE,
     "MALLOC_MMAP_THRESHOLD_": str(MMAP_THRESHOLD_BYTES),
     "MALLOC_TRIM_THRESHOLD_": str(TRIM_THRESHOLD_BYTES),
     "MALLOC_TOP_PAD_": str(TOP_PAD_BYTES),
@@ -39,20 +48,27 @@ MODULES = (
 )
 
 
+class ForkServer(NamedTuple):
+    """A running fork server, as the driver holds it."""
+
+    socket_path: str
+    process: subprocess.Popen
+
+
 def worker_variables() -> dict[str, str]:
     return {**WORKER_ENVIRONMENT, "HOME": str(Path.home())}
 
 
 @contextmanager
-def serving_forks(gpus: int) -> Iterator[str | None]:
+def serving_forks(gpus: int) -> Iterator[ForkServer | None]:
     """Gives the server's socket, if there is one: only on Linux is a fork safe."""
     modules = MODULES if gpus else (*MODULES, "torch._dynamo")  # it may wake CUDA, which no fork could then use
-    if sys.platform != "linux" or len(tempfile.gettempdirb()) > LONGEST_FOLDER_BYTES:
+    if not can_fork_workers() or len(tempfile.gettempdirb()) > LONGEST_FOLDER_BYTES:
         yield None
         return
-    with tempfile.TemporaryDirectory(prefix="brickyard-") as private:
+    with scratch_folder() as private:
         with socket.socket(socket.AF_UNIX) as listener:
-            listener.bind(path := str(Path(private, "forks")))
+            listener.bind(path := str(private / "forks"))
             listener.listen(socket.SOMAXCONN)
             server = subprocess.Popen(
                 [sys.executable, "-m", __name__, str(listener.fileno()), *modules],  # long, as Ray's titles replace it
@@ -65,10 +81,11 @@ def serving_forks(gpus: int) -> Iterator[str | None]:
                 process_group=0,
             )
         with server:
+            process = psutil.Process(server.pid)
             try:
-                yield path
+                yield ForkServer(path, server)
             finally:
-                server.kill()
+                kill_trees([process])
 
 
 def _serve(listener: socket.socket) -> dict:

@@ -13,7 +13,7 @@ import torch
 from brickyard.algorithms.without_torch import acting_in_numpy
 from brickyard.cluster.connection import Cluster, joined_ray, largest_node_memory_bytes, own_ray, running_ray
 from brickyard.cluster.control_actor import ControlClient
-from brickyard.cluster.fork_server import serving_forks
+from brickyard.cluster.fork_server import ForkServer, serving_forks
 from brickyard.cluster.gauges import Gauges
 from brickyard.cluster.placement import Placement
 from brickyard.cluster.runtime import RayRuntime
@@ -31,14 +31,15 @@ def ray_setup(
     plan: Plan, address: str | None, code: UsersCode, replay_bytes: int | None, say: Callable[[str], None]
 ) -> Iterator[Setup]:
     """The replay's ceiling, unless given, follows from the cluster's nodes."""
-    settings = plan.spec.settings
+    settings, forks = plan.spec.settings, None
     with ExitStack() as stack:
         if ray.is_initialized() and address in (None, "auto", os.environ.get("RAY_ADDRESS"), running_ray().address):
             cluster = replace(running_ray(), own_cpus=None) if address else running_ray()
         elif address is None:
             say("starting Ray")
             forks = stack.enter_context(serving_forks(gpus := torch.cuda.device_count()))
-            cluster = stack.enter_context(own_ray(usable_cpus(), gpus, settings.cluster.dashboard, say, forks))
+            socket_path = forks.socket_path if forks else None
+            cluster = stack.enter_context(own_ray(usable_cpus(), gpus, settings.cluster.dashboard, say, socket_path))
         else:
             say(f"joining Ray at {address}")
             cluster = stack.enter_context(joined_ray(address, stack.enter_context(code.as_py_modules())))
@@ -52,10 +53,10 @@ def ray_setup(
             replay_bytes = replay_ceiling(plan, memory)
 
         dashboard = f" (dashboard: {cluster.dashboard_url})" if cluster.dashboard_url else ""
-        yield Setup(f"through Ray{dashboard}", replay_bytes, partial(_supervise, cluster, placement))
+        yield Setup(f"through Ray{dashboard}", replay_bytes, partial(_supervise, cluster, placement, forks))
 
 
-def _supervise(cluster: Cluster, placement: Placement, run: Run) -> Supervisor:
+def _supervise(cluster: Cluster, placement: Placement, forks: ForkServer | None, run: Run) -> Supervisor:
     torch.set_num_threads(1)
     _warn_of_job_traps(run)
     run.spec = replace(run.spec, acting_in_numpy=acting_in_numpy(run.spec))
@@ -66,6 +67,8 @@ def _supervise(cluster: Cluster, placement: Placement, run: Run) -> Supervisor:
 
     def relay(status: Status) -> None:
         gauges.set(status)
+        if forks and forks.process.poll() is not None:
+            run.logger.warn_once("the fork server has ended, so new workers start more slowly and take more memory")
         if control and status["state"] == "running":
             for request in control.exchange(status):
                 run.obey(request)

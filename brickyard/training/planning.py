@@ -1,6 +1,5 @@
 """Trying the environment out, and checking that a run fits, before anything is started or written."""
 
-import sys
 import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
@@ -30,11 +29,12 @@ from brickyard.training import diagnosis, notices
 from brickyard.training.calibration import find_action_scale, find_origin
 from brickyard.training.data_files import noticing_reads
 from brickyard.training.notices import Notice
+from brickyard.training.resources import can_fork_workers
 from brickyard.training.trial import RandomPlay, play_at_random
 
 ATARI_EPSILON = 0.05
 REPLAY_SHARE_OF_MEMORY = 0.7
-ACTOR_PROCESS_BYTES = 120_000_000 if sys.platform == "linux" else 300_000_000  # a forked one shares its imports
+ACTOR_PROCESS_BYTES = 120_000_000 if can_fork_workers() else 300_000_000  # a forked one shares its imports
 TAKEN_WITH_WEIGHTS = ("layer_norm", "normalise_observations", "normalise_rewards", "image_encoders", "dueling_streams")
 
 

@@ -1,13 +1,26 @@
 """The CPUs and memory that this process may use, which can be far less than the machine has."""
 
 import os
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 
 import psutil
 
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def can_fork_workers() -> bool:
+    """Return whether a run's own Ray forks its workers, which then share the memory of their imports.
+
+    A fork is safe only on Linux. Before 2.61 Ray fixes a worker's job when it is imported, so a forked one has none.
+    """
+    with suppress(metadata.PackageNotFoundError):
+        return sys.platform == "linux" and [int(part) for part in metadata.version("ray").split(".")[:2]] >= [2, 61]
+    return False
 
 
 def usable_cpus() -> int:

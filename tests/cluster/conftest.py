@@ -19,12 +19,14 @@ def cluster(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOME", str(home))
         patch.setenv("RAY_AUTH_TOKEN_PATH", str(home / "token"))
+        patch.setenv("RAY_AUTH_MODE", "token")  # the default only in newer releases
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         patch.setenv("RAY_health_check_period_ms", "1000")
         import ray
         from ray.cluster_utils import Cluster
 
+        ray._raylet.Config.initialize("")  # Ray read the variables when it was first imported
         cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "dashboard_port": 0, **NODE})
         cluster.nodes = [cluster.add_node(num_cpus=3, **NODE) for _ in range(2)]
         ray.init(cluster.address, namespace="brickyard", log_to_driver=False)

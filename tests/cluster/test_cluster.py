@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import time
+import urllib.request
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +48,14 @@ def node_of(host):
     return ray.get(host.locate.remote(), timeout=60).node_id
 
 
+def dashboard_page(cluster, path):
+    token = Path(os.environ["RAY_AUTH_TOKEN_PATH"]).read_text()
+    request = urllib.request.Request(
+        f"http://{cluster.head_node.webui_url}/{path}", headers={"Authorization": f"Bearer {token}"}
+    )
+    return json.load(urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request))
+
+
 def ratio_from_now(driver):
     """Samples per step, over enough steps that the limiter's slack is a small part."""
     first = driver.until(bool)
@@ -71,6 +80,8 @@ def test_scaling_keeps_the_ladder_the_ratio_and_every_step(launch, cluster):
         [learner] = hosts(status, "learner")
         assert "runtime_resources" in ask(learner, lambda _: __import__("brickyard").__file__)  # not this checkout
         assert "other code" not in driver.output
+        listed = dashboard_page(cluster, f"logical/actors/{learner._actor_id.hex()}")["data"]["detail"]
+        assert listed["labels"] == {"brickyard-run": status["cluster_name"], "brickyard-role": "learner"}
         assert {node_of(shard) for shard in hosts(status, "replay")} == {node_of(learner)}
         assert len({node_of(actor) for actor in hosts(status, "actor")}) == 2
 

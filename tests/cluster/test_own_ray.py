@@ -3,13 +3,19 @@
 import ipaddress
 import os
 import signal
+import subprocess
 import sys
+import tempfile
+import time
+import urllib.error
+import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
+import ray
 
 import brickyard
 from benchmarks import harness
@@ -17,6 +23,15 @@ from benchmarks.harness import Driver, assignments, role, survivors
 from tests.helpers import QUICK
 
 pytestmark = pytest.mark.ray
+FORKS = sys.platform == "linux" and ray.__version__ >= "2.61"
+
+
+@pytest.fixture
+def scratch(monkeypatch):
+    """Lists the temporary folders of the runs that the test starts. The path is short enough for Ray's sockets."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        monkeypatch.setenv("TMPDIR", folder)
+        yield lambda: list(Path(folder).glob("brickyard-*"))
 
 
 def listening_addresses(processes):
@@ -27,13 +42,17 @@ def listening_addresses(processes):
                     yield ipaddress.ip_address(connection.laddr.ip.removeprefix("::ffff:"))
 
 
-def test_breakout_trains_on_a_private_ray_and_ctrl_c_saves_and_cleans_up(tmp_path):
+def test_breakout_trains_on_a_private_ray_and_ctrl_c_saves_and_cleans_up(tmp_path, monkeypatch):
+    monkeypatch.delenv("RAY_AUTH_MODE", raising=False)
     settings = {key: value for key, value in QUICK.items() if key != "learner.threads"}
     with Driver.train(tmp_path / "run", "breakout", *assignments(settings)) as driver:
         status = driver.until_learning(actors=2)
         family = driver.descendants()
         assert status["dashboard_url"].startswith("http://127.0.0.1:")
         assert status["dashboard_url"] in driver.output
+        with pytest.raises(urllib.error.HTTPError, match="401"):  # without the token
+            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{status['dashboard_url']}/api/jobs/")
+        assert not any("log_monitor.py" in part for process in family for part in process.cmdline()[:3])
         addresses = set(listening_addresses(family))
         assert addresses
         assert all(address.is_loopback for address in addresses)
@@ -45,7 +64,7 @@ def test_breakout_trains_on_a_private_ray_and_ctrl_c_saves_and_cleans_up(tmp_pat
 
         os.killpg(driver.process.pid, signal.SIGINT)  # as a terminal does
         end = driver.finish()
-    assert survivors(family, seconds=10) == []
+    assert survivors(family, seconds=0) == []
     assert (end["state"], end["replay_size"]) == ("stopped", end["steps"])
     assert "the learner runs on" in driver.output
     assert "Traceback" not in driver.output
@@ -55,7 +74,7 @@ def test_breakout_trains_on_a_private_ray_and_ctrl_c_saves_and_cleans_up(tmp_pat
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
-def test_more_actors_than_allotted_cpus_work_and_a_killed_driver_takes_ray_with_it(users_folder):
+def test_more_actors_than_allotted_cpus_work_and_a_killed_driver_takes_ray_with_it(users_folder, scratch):
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [min(allowed)])  # as `taskset` does
     try:
@@ -72,11 +91,50 @@ def test_more_actors_than_allotted_cpus_work_and_a_killed_driver_takes_ray_with_
         assert "CPU,1" in " ".join(raylet.cmdline())
         actor = psutil.Process(role(status, "actor")[0]["pid"])
         assert Path(actor.cwd()) == users_folder
-        assert "brickyard.cluster.fork_server" in actor.parent().cmdline()
+        assert ("brickyard.cluster.fork_server" in actor.parent().cmdline()) == FORKS
         # Ray's two agents spend another minute trying to report the death, and then go too.
         family = [process for process in family if not process.name().endswith("Agent")]
     assert survivors(family, seconds=60) == []
     assert driver.status()["state"] == "lost"
+    assert len(scratch()) == 1 + FORKS
+    harness.brickyard("train", "cartpole", "--local", "--steps", 10, *changes)
+    assert scratch() == []
+
+
+@pytest.mark.parametrize("daemon", ["gcs_server", "raylet"])
+def test_sigterm_while_ray_starts_exits_with_143_and_leaves_nothing(tmp_path, scratch, daemon):
+    with Driver.train(tmp_path / "run", "cartpole") as driver:
+        family, started = set(), False
+        while driver.process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                family.update(driver.descendants())
+                if started or (started := any(process.name() == daemon for process in driver.descendants())):
+                    driver.process.terminate()  # again and again, which must not break off the cleaning up
+            time.sleep(0.02)
+    assert driver.process.returncode in (143, -signal.SIGTERM)  # the second, if one came after the cleaning up
+    assert driver.output == "starting Ray\n"
+    assert (survivors(list(family), seconds=0), scratch(), driver.folder.exists()) == ([], [], False)
+
+
+def test_sigterm_is_still_ours_once_ray_has_started():
+    """Ray's handlers would print a stack and abort the driver 3 s later."""
+    script = """if True:
+        import os, signal, time
+        from brickyard.api.start_signals import StartSignals
+        from brickyard.cluster.connection import own_ray
+
+        with StartSignals() as start:
+            signal.signal(signal.SIGTERM, start.handle)
+            with own_ray(1, 0, dashboard=False):
+                try:
+                    os.kill(os.getpid(), signal.SIGTERM)
+                    time.sleep(60)
+                except KeyboardInterrupt:
+                    print("swallowed")
+                start.finish()
+    """
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (143, "swallowed\n", "")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere Ray must share the group")
@@ -87,11 +145,13 @@ def test_python_may_have_a_space_in_its_path_the_fork_server_may_die_and_sigterm
     changes = assignments(QUICK | {"cluster.dashboard": False})
     with Driver.train(tmp_path / "run", "cartpole", "--actors", 1, "--minutes", 5, *changes) as driver:
         actor = psutil.Process(role(driver.until_learning(actors=1), "actor")[0]["pid"])
-        actor.parent().kill()  # the fork server, so Ray must start the replacement itself
+        if FORKS:
+            actor.parent().kill()  # the fork server, so Ray must start the replacement itself
         actor.kill()
         status = driver.until(lambda status: any(worker["restarts"] for worker in role(status, "actor")))
         assert psutil.Process(role(status, "actor")[0]["pid"]).parent().name() == "raylet"
         os.killpg(driver.process.pid, signal.SIGTERM)  # as `timeout` does
         end = driver.finish()
     assert (end["state"], end["restarts"]) == ("stopped", 1)
+    assert ("the fork server has ended" in driver.output) == FORKS
     assert driver.events("checkpoint")[-1]["steps"] == end["steps"]

@@ -1,10 +1,17 @@
+import re
 import subprocess
 import sys
+import tomllib
+from dataclasses import fields
+from pathlib import Path
 
 import pytest
+import ray
 
-from brickyard.cluster import connection
+from brickyard.cluster import connection, ray_internals
 from brickyard.core.errors import RunFailed
+
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize("failures", [2, 9])
@@ -35,3 +42,24 @@ def test_a_dashboard_that_cannot_start_is_explained_by_the_end_of_its_log(monkey
     monkeypatch.setattr(connection, "_init", start)
     with pytest.raises(RunFailed, match=r"in 4 tries \(ModuleNotFoundError: No module named 'six'\)"):
         connection._init_patiently(print)
+
+
+def test_a_private_name_that_ray_has_dropped_is_an_error(monkeypatch):
+    monkeypatch.delattr(ray._private.worker, "print_to_stdstream")
+    with (
+        pytest.raises(RunFailed, match=r"has no ray._private.worker.print_to_stdstream"),
+        ray_internals.without_messages_on_lost_workers(),
+    ):
+        pass
+
+
+def test_the_autoscalers_status_has_what_we_read():
+    from ray.autoscaler.v2.sdk import ClusterStatus
+
+    assert {"pending_launches", "pending_nodes"} <= {field.name for field in fields(ClusterStatus)}
+
+
+def test_the_oldest_ray_that_is_allowed_is_the_one_that_make_tests():
+    [oldest] = re.findall(r"OLDEST_RAY := (.*)\.0", (ROOT / "Makefile").read_text())
+    needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert any(need.startswith(f"ray[default]>={oldest},") for need in needs)
