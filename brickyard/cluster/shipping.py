@@ -2,18 +2,20 @@
 
 import importlib.util
 import os
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from pathspec import GitIgnoreSpec
+
 from brickyard.core.scratch import scratch_folder
 from brickyard.core.user_code import OUR_ROOT, SCRIPT, script_objects, use_modules_in
 
 PARCEL = "brickyard_parcel"  # Ray takes a folder to the nodes as a package of this name
 HAS_DATA = ".has-data"
+GITIGNORE = ".gitignore"
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,38 @@ class UsersCode:
         with scratch_folder() as scratch:
             (parcel := scratch / PARCEL).mkdir()
             (parcel / (HAS_DATA if self.data_files else ".no-data")).touch()  # Ray refuses an empty folder
-            for path in [*self.modules(), *(self.folder / file for file in self.data_files)]:
-                (copy := parcel / path.relative_to(self.folder)).parent.mkdir(parents=True, exist_ok=True)
-                if path.is_dir():
-                    copy.symlink_to(path)
-                elif not copy.exists():  # as it does within a package
-                    shutil.copyfile(path, copy)
+            for path in self._files():
+                (link := parcel / path.relative_to(self.folder)).parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(path)
             yield [str(OUR_ROOT / "brickyard"), str(parcel)]
+
+    def _files(self) -> set[Path]:
+        """Return the files to ship. Those known to be needed go even if a `.gitignore` names them.
+
+        That is why the `.gitignore` files are applied here and left behind: Ray would apply them to everything.
+        """
+        tops = self.modules()
+        origins = (getattr(getattr(module, "__spec__", None), "origin", None) for module in list(sys.modules.values()))
+        imported = [Path(origin) for origin in origins if isinstance(origin, str)]
+        files = {path for path in imported if any(map(path.is_relative_to, tops))}
+        files.update(self.folder / file for file in self.data_files)
+        for top in tops:
+            files.update(_unignored_files(top, []))
+        return {path for path in files if path.name != GITIGNORE and path.is_file()}
+
+
+def _unignored_files(path: Path, rules: list[tuple[Path, GitIgnoreSpec]]) -> Iterator[Path]:
+    """Yield the files at or below the path that no `.gitignore` names. `rules` are those of the folders above it."""
+    ending = "/" * path.is_dir()
+    if any(spec.match_file(f"{path.relative_to(folder)}{ending}") for folder, spec in rules):
+        return
+    if not ending:
+        yield path
+        return
+    if (own := path / GITIGNORE).is_file():
+        rules = [*rules, (path, GitIgnoreSpec.from_lines(own.read_text("utf-8", errors="replace").splitlines()))]
+    for entry in path.iterdir():
+        yield from _unignored_files(entry, rules)
 
 
 @dataclass(frozen=True)
