@@ -15,6 +15,7 @@ from brickyard.cluster.connection import Cluster, joined_ray, largest_node_memor
 from brickyard.cluster.control_actor import ControlClient
 from brickyard.cluster.fork_server import ForkServer, serving_forks
 from brickyard.cluster.gauges import Gauges
+from brickyard.cluster.jobs import lengthen_job_stop
 from brickyard.cluster.placement import Placement
 from brickyard.cluster.runtime import RayRuntime
 from brickyard.cluster.shipping import CodeLocation, UsersCode
@@ -58,7 +59,7 @@ def ray_setup(
 
 def _supervise(cluster: Cluster, placement: Placement, forks: ForkServer | None, run: Run) -> Supervisor:
     torch.set_num_threads(1)
-    _warn_of_job_traps(run)
+    lengthen_job_stop(run.warn)
     run.spec = replace(run.spec, acting_in_numpy=acting_in_numpy(run.spec))
     name = f"{run.folder.path.name}@{ray.get_runtime_context().get_job_id()}"
     name += f"-{secrets.token_hex(3)}" * cluster.borrowed  # one job may then hold many runs
@@ -77,10 +78,3 @@ def _supervise(cluster: Cluster, placement: Placement, forks: ForkServer | None,
 
     run.relay = relay
     return Supervisor(run, RayRuntime(), placement, name)
-
-
-def _warn_of_job_traps(run: Run) -> None:
-    if "runtime_resources" in run.folder.path.parts:
-        run.warn("the run's folder is inside the job's working folder, which Ray deletes; give an absolute --out")
-    if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and "RAY_JOB_STOP_WAIT_TIME_S" not in os.environ:
-        run.warn("`ray job stop` allows only 3 s for a checkpoint; set RAY_JOB_STOP_WAIT_TIME_S in the job's env_vars")

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +73,8 @@ class RunFolder:
         return self._record.exists()
 
     def check_unused(self) -> None:
+        """Raise BadInput unless a new run may be written here."""
+        self._check_lasting()
         if self.holds_a_run:
             raise BadInput(f"{self.path} already holds a run; `resume` continues it, or choose another --out")
         internal = (self._lock, self._request.path, self._spare_status.path)
@@ -97,6 +100,7 @@ class RunFolder:
     @contextmanager
     def driving(self) -> Iterator[None]:
         """Be this run's one driver. The system frees the lock however the process ends."""
+        self._check_lasting()
         with self._refusing_if_unwritable():
             self.path.mkdir(parents=True, exist_ok=True)
             self._request.reserve()  # before the lock, as whoever sees the run live may send one
@@ -175,6 +179,13 @@ class RunFolder:
             line.clear()
         return requests
 
+    def _check_lasting(self) -> None:
+        if _ray_deletes(self.path):
+            raise BadInput(
+                f"{self.path} is inside a Ray job's working folder, which Ray deletes; "
+                "give the run's folder as an absolute path outside it"
+            )
+
     def _last_status(self) -> tuple[bytes, int]:
         """Return the text of the newest status and when it was written, in ns. Raises FileNotFoundError if none was."""
         with suppress(FileNotFoundError):
@@ -233,8 +244,12 @@ def begun_run(out: Path | None, resume: bool) -> RunFolder | None:
 
 
 def new_folder(source: str) -> Path:
-    """A fresh name in `runs/`, after the preset or the config file."""
-    return Path("runs", f"{Path(source).stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+    """Return a fresh path in `runs/`, named after the preset or the config file.
+
+    If Ray will delete the working folder, the path is in `~/brickyard-runs/` instead.
+    """
+    parent = Path.home() / "brickyard-runs" if _ray_deletes(Path("runs").resolve()) else Path("runs")
+    return Path(parent, f"{Path(source).stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
 
 def limit_shares(status: Status) -> dict[str, float]:
@@ -257,6 +272,11 @@ def the_live_run() -> RunFolder:
     if len(live) > 1:
         raise BadInput(f"several runs are live; name one of: {', '.join(str(folder.path) for folder in live)}")
     return live[0]
+
+
+def _ray_deletes(path: Path) -> bool:
+    """Return whether the path lies in a working folder that Ray has unpacked, which goes when its job ends."""
+    return ("runtime_resources", "working_dir_files") in pairwise(path.parts)
 
 
 def _requests_in(line: bytearray) -> list[Request]:
