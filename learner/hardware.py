@@ -1,5 +1,8 @@
 """Choosing the learner's device and precision, on the node where it runs."""
 
+import os
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,9 +11,11 @@ from importlib.util import find_spec
 import torch
 
 from brickyard.core.errors import BadInput
+from brickyard.core.process_variables import same_imports
 from brickyard.core.settings import Settings
 
 HAS_NUMBA = find_spec("numba") is not None  # a GPU host may go without, and its CPU is then slower
+NO_GPU = f"torch {torch.__version__} finds no GPU here"
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ def choose_hardware(settings: Settings, reserved: bool = False) -> Hardware:
     wanted = settings.learner.device
     trouble = None if wanted == "cpu" else _gpu_trouble()
     if trouble and wanted == "cuda":
-        raise BadInput(f"the device is cuda, but {trouble}; use --device cpu")
+        raise _refusal(trouble)
     on_gpu, warning = wanted != "cpu" and not trouble, None
     if trouble and (reserved or torch.cuda.is_available()):
         warning = f"{trouble}, so the learner runs on the CPU and a GPU stands idle; install a torch that suits it"
@@ -45,10 +50,40 @@ def choose_hardware(settings: Settings, reserved: bool = False) -> Hardware:
     return Hardware(torch.device("cuda" if on_gpu else "cpu"), bf16, warning)
 
 
+def check_gpu() -> None:
+    """Raise BadInput unless torch can run on this machine's GPU. The trial runs in a process of its own.
+
+    Here it would leave a CUDA context, which takes memory and locks the learner out of a GPU in exclusive mode.
+    """
+    if not torch.cuda.device_count():  # counting makes no context
+        raise _refusal(NO_GPU)
+    command = [sys.executable, "-P", "-c", f"import {__name__} as h; print(h._gpu_trouble() or '')"]
+    trial = subprocess.run(command, env=os.environ | same_imports(), capture_output=True, text=True)
+    if trial.returncode:
+        said = trial.stderr.strip().rpartition("\n")[2]
+        raise _refusal(f"a trial of the GPU ended with exit status {trial.returncode} ({said or 'no message'})")
+    if trouble := trial.stdout.splitlines()[-1]:
+        raise _refusal(trouble)
+
+
+def keep_off_the_gpu(optimizer: torch.optim.Optimizer) -> None:
+    """Keep an optimiser whose parameters are all on the CPU from making a CUDA context.
+
+    Each of torch's steps asks the GPU whether a graph is being captured, wherever the parameters are. Hiding the GPU
+    is no remedy in a user's own process, which could then never use it again.
+    """
+    if all(parameter.is_cpu for group in optimizer.param_groups for parameter in group["params"]):
+        vars(optimizer)["_accelerator_graph_capture_health_check"] = lambda: None
+
+
+def _refusal(trouble: str) -> BadInput:
+    return BadInput(f"the device is cuda, but {trouble}; use --device cpu")
+
+
 def _gpu_trouble() -> str | None:
     """Torch calls a GPU available even if it has no kernels for one of that age."""
     if not torch.cuda.is_available():
-        return f"torch {torch.__version__} finds no GPU here"
+        return NO_GPU
     try:
         _use_the_gpu()
     except RuntimeError as error:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from brickyard.learner.hardware import keep_off_the_gpu
+
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "constant": lambda progress: 1.0,
     "linear": lambda progress: 1 - progress,
@@ -25,6 +27,8 @@ class Optimizers:
         }
         self._full_rates = [float(group["lr"]) for group in self._groups]
         self._scale = 1.0
+        for optimizer in optimizers.values():
+            keep_off_the_gpu(optimizer)
 
     @property
     def _groups(self) -> list[dict]:

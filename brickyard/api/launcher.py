@@ -21,7 +21,7 @@ from brickyard.api.start_signals import StartSignals
 from brickyard.core.errors import BadInput, RunFailed
 from brickyard.core.scratch import clear_abandoned_scratch
 from brickyard.core.user_code import code_folder_for, use_modules_in
-from brickyard.learner.hardware import choose_hardware
+from brickyard.learner.hardware import check_gpu
 from brickyard.reports.display import Display
 from brickyard.reports.filming import check_can_film
 from brickyard.runs.checkpoints import latest_checkpoint
@@ -220,8 +220,8 @@ def _check(plan: Plan, backend: BackendChoice) -> tuple[Machine | None, int | No
         check_can_film(settings.env, settings.atari.preprocess)
     if backend.address or (not backend.local and "ray" in sys.modules and sys.modules["ray"].is_initialized()):
         return None, None
-    if settings.learner.device == "cuda":  # `auto` is never refused, and the trial takes memory on the GPU
-        choose_hardware(settings)
+    if settings.learner.device == "cuda":  # `auto` is never refused
+        check_gpu()
     machine = Machine(usable_cpus(), most_actors(memory))
     if not backend.local and settings.actors.count > machine.most_actors:
         raise BadInput(f"{settings.actors.count} actors do not fit in this machine's memory: {machine.most_actors} do")

@@ -20,6 +20,7 @@ import ray
 
 from brickyard.cluster import fork_client, ray_internals
 from brickyard.cluster.fork_server import RAY_LEAVES_GPUS_VISIBLE, WORKER_ENVIRONMENT, worker_variables
+from brickyard.cluster.gpus import cuda_gpus
 from brickyard.cluster.process_trees import kill_trees, with_descendants
 from brickyard.core.errors import BadInput, RunFailed
 from brickyard.core.process_variables import temporary_variables
@@ -111,7 +112,8 @@ def cluster_size(address: str) -> tuple[int, int]:
     """Its CPUs and GPUs, busy or not."""
     with joined_ray(address, None):
         resources = ray.cluster_resources()
-    return int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
+        gpus = int(cuda_gpus(resources))
+    return int(resources.get("CPU", 0)), gpus
 
 
 def autoscaler_brings_a_gpu() -> bool:
@@ -122,7 +124,7 @@ def autoscaler_brings_a_gpu() -> bool:
     try:
         while time.monotonic() < deadline:
             status = get_cluster_status(ray.get_runtime_context().gcs_address)
-            if status.pending_launches or status.pending_nodes or ray.cluster_resources().get("GPU"):
+            if status.pending_launches or status.pending_nodes or cuda_gpus(ray.cluster_resources()):
                 return True
             time.sleep(0.5)
         return False

@@ -1,5 +1,6 @@
 """How `status`, `scale` and `stop` reach a run on a cluster when they cannot see its folder."""
 
+import os
 import time
 from typing import Any
 
@@ -7,6 +8,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from brickyard.core.errors import BadInput
+from brickyard.core.process_variables import NO_GPUS
 from brickyard.runs.folder import Request, Status, without_driver
 
 SUFFIX = "/control"  # ends the control actor's name, by which clients find a run
@@ -18,6 +20,7 @@ class ControlActor:
     """A Ray actor beside the driver, which dies with it. Only plain data passes, since the client may be newer."""
 
     def __init__(self, status: Status) -> None:
+        os.environ.update(NO_GPUS)
         self._status = status
         self._requests: list[dict[str, Any]] = []
 

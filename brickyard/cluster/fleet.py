@@ -1,5 +1,6 @@
 """Keeping a run's workers alive: starting, watching and replacing them."""
 
+import re
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -28,6 +29,7 @@ SLOW_START_SECONDS = 40.0  # a process that has its CPU may take this long to an
 REMINDER_SECONDS = 60.0
 STARTUP_PATIENCE = 6  # times `cluster.silence_seconds`: importing torch on a crowded node is slow
 BUILDING_PATIENCE = 3  # times what the driver would take to make an actor's environments
+ABOUT_A_GPU = re.compile(r"\b(cuda|gpu|egl)", re.IGNORECASE)
 
 
 class Fleet:
@@ -154,6 +156,10 @@ class Fleet:
         try:
             answer = self._runtime.result(call)
         except WorkerRaised as error:
+            if worker.role == "actor" and self._run.settings.cluster.hide_gpus and ABOUT_A_GPU.search(str(error)):
+                self._run.logger.warn_once(
+                    "actors see no GPU; if your environment needs one, set cluster.hide_gpus=false"
+                )
             if error.is_final:
                 failure = NonFinite if isinstance(error.cause, NonFinite) else RunFailed
                 raise failure(f"{worker}: {error.account}") from None

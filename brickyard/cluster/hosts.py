@@ -17,6 +17,7 @@ from brickyard.core import stalls
 from brickyard.core.errors import BadInput
 from brickyard.core.heap import release_free_memory
 from brickyard.core.messages import InsertReply, NotYet, SampleRequest, Served, Version
+from brickyard.core.process_variables import NO_GPUS
 from brickyard.core.reports import ActorReport, LearnerReport, ReplayReport, Times
 from brickyard.core.spec import RunSpec
 from brickyard.core.user_code import our_fingerprint
@@ -32,7 +33,9 @@ def _break_off(stall: stalls.Stall) -> None:
 
 
 class Host:
-    def __init__(self, title: str, code_location: CodeLocation) -> None:
+    def __init__(self, title: str, code_location: CodeLocation, hide_gpus: bool) -> None:
+        if hide_gpus:  # before torch or the user's code runs here. Ray leaves a worker all of its node's GPUs
+            os.environ.update(NO_GPUS)
         self._title = title
         self._logged_at = time.monotonic()
         self._cpu_seconds: float | None = None

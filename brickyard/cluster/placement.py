@@ -8,6 +8,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from brickyard.cluster import hosts, queue_host
 from brickyard.cluster.connection import Cluster, autoscaler_brings_a_gpu
+from brickyard.cluster.fork_server import RAY_LEAVES_GPUS_VISIBLE
+from brickyard.cluster.gpus import cuda_gpus
 from brickyard.cluster.shipping import CodeLocation
 from brickyard.cluster.worker import Worker
 from brickyard.core.errors import BadInput
@@ -26,13 +28,13 @@ class Placement:
             self._classes["replay"] = ray.remote(queue_host.ReplayServer)
             self._most_calls["replay"] = queue_host.MOST_CALLS
         settings = spec.settings
-        device = settings.learner.device
-        if device == "cuda" and not (ray.cluster_resources().get("GPU") or autoscaler_brings_a_gpu()):
+        device, self._hide_gpus = settings.learner.device, settings.cluster.hide_gpus
+        if device == "cuda" and not (cuda_gpus(ray.cluster_resources()) or autoscaler_brings_a_gpu()):
             raise BadInput(
                 f"the device is cuda, but the cluster has no GPU: it has {self.inventory()}; use --device cpu"
             )
         free = ray.cluster_resources() if cluster.own_cpus else ray.available_resources()
-        gpus = int(device == "cuda" or (device == "auto" and free.get("GPU", 0) >= 1))
+        gpus = int(device == "cuda" or (device == "auto" and cuda_gpus(free) >= 1))
         # A shard reserves no CPU: a fraction would leave the rest of one unusable by any actor. The learner reserves
         # the replay's memory, since the shards follow it.
         self.needs: dict[str, dict[str, float]] = {
@@ -50,18 +52,20 @@ class Placement:
         strategy: Any = "SPREAD" if worker.role == "actor" else "DEFAULT"
         if worker.role == "replay" and learner_node_id:
             strategy = NodeAffinitySchedulingStrategy(learner_node_id, soft=False)  # Ray overrides a soft wish
+        hide_gpus = not needs.get("GPU") and (self._hide_gpus or worker.role == "replay")  # it runs no code of a user's
         options = self._classes[worker.role].options(
             name=f"{run_name}/{worker}#{incarnation}",
             num_cpus=needs.get("CPU", 0),
             num_gpus=needs.get("GPU", 0),
             memory=needs.get("memory"),
             scheduling_strategy=strategy,
+            runtime_env=None if hide_gpus or needs.get("GPU") else {"env_vars": RAY_LEAVES_GPUS_VISIBLE},
             max_restarts=0,
             enable_task_events=False,  # a record of each call, which tells nothing and costs every worker
             max_concurrency=self._most_calls.get(worker.role, 1),
             _labels={"brickyard-run": run_name, "brickyard-role": worker.role},
         )
-        return options.remote(str(worker), self._code_location)
+        return options.remote(str(worker), self._code_location, hide_gpus)
 
     def equip_learner(self, spec: RunSpec) -> RunSpec:
         """The learner's spec, which keeps it off a GPU that is another run's."""
@@ -93,6 +97,6 @@ class Placement:
 
     @staticmethod
     def inventory() -> str:
-        total, free = ray.cluster_resources(), ray.available_resources()
+        total, free = (has | {"GPU": cuda_gpus(has)} for has in (ray.cluster_resources(), ray.available_resources()))
         counts = (f"{total.get(name, 0):g} {name} ({free.get(name, 0):g} free)" for name in ("CPU", "GPU"))
         return f"{' and '.join(counts)} on {sum(node['Alive'] for node in ray.nodes())} node(s)"

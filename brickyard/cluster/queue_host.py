@@ -35,8 +35,8 @@ class News:
 
 
 class ReplayServer(hosts.ReplayServer):
-    def __init__(self, title: str, code_location: CodeLocation) -> None:
-        super().__init__(title, code_location)
+    def __init__(self, title: str, code_location: CodeLocation, hide_gpus: bool) -> None:
+        super().__init__(title, code_location, hide_gpus)
         self._for_actors, self._for_learner = News(), News()
         self._published: Weights | None = None
 

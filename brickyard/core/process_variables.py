@@ -1,12 +1,24 @@
-"""Setting this process's environment variables for the length of one `with` block."""
+"""Environment variables for this process and for those that it starts."""
 
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
+
+from brickyard.core.user_code import OUR_ROOT
+
+NO_GPUS = {"CUDA_VISIBLE_DEVICES": ""}  # CUDA reads it once, when a process first asks about GPUs
+
+
+def same_imports() -> dict[str, str]:
+    """Return the variable with which another Python finds the modules that this one does."""
+    return {"PYTHONPATH": os.pathsep.join([*(str(Path(entry).absolute()) for entry in sys.path), str(OUR_ROOT)])}
 
 
 @contextmanager
 def temporary_variables(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set variables in this process for the length of the block, and then put back what was there."""
     before = {name: os.environ[name] for name in variables if name in os.environ}
     os.environ.update(variables)
     try:

@@ -240,6 +240,10 @@ class ClusterSettings(Section):
     dashboard: bool = setting(True, "Serve the Ray dashboard when the run starts a Ray of its own.")
     silence_seconds: float = setting(30.0, "A worker that is silent for this long is replaced.", ge=3)
     max_errors: int = setting(3, "Exceptions forgiven to one worker in ten minutes. One more ends the run.", ge=0)
+    hide_gpus: bool = setting(
+        True,
+        "Workers without a GPU of their own, and evaluations, see none. Turn it off if your environment needs one.",
+    )
 
 
 @dataclass(frozen=True)

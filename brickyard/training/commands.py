@@ -12,7 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from brickyard.core.user_code import OUR_ROOT, script_objects
+from brickyard.core.process_variables import same_imports
+from brickyard.core.user_code import script_objects
 
 OUTCOME_VARIABLE = "BRICKYARD_OUTCOME_FD"
 
@@ -22,14 +23,13 @@ class Command:
         self, arguments: list[object], cwd: Path, log: IO | None = None, variables: dict[str, str] | None = None
     ) -> None:
         """It imports what this process does, and gets no signal that is meant for this process's group."""
-        path = os.pathsep.join([*(str(Path(entry).absolute()) for entry in sys.path), str(OUR_ROOT)])
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `outcome`)
         pickle.dump(script_objects.pickled(), self._file)  # the file takes these there, and the outcome back
         self._file.seek(0)
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "brickyard", *map(str, arguments)],
             cwd=cwd,
-            env=os.environ | (variables or {}) | {"PYTHONPATH": path, OUTCOME_VARIABLE: str(self._file.fileno())},
+            env=os.environ | (variables or {}) | same_imports() | {OUTCOME_VARIABLE: str(self._file.fileno())},
             stdin=subprocess.DEVNULL,
             stdout=log or subprocess.DEVNULL,
             stderr=log or subprocess.DEVNULL,

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from brickyard.core.files import write_atomically
+from brickyard.core.process_variables import NO_GPUS
 from brickyard.core.settings import Settings
 from brickyard.reports.evaluation import Episode, play
 from brickyard.runs.logs import read_evaluations
@@ -50,6 +51,7 @@ class Evaluator:
         self._seed, self._info_keys = settings.seed, settings.metrics.info_keys
         self.last: dict[str, Any] | None = None  # of the policy with which the run ends
         self._code_folder = code_folder
+        self._variables = NO_GPUS if settings.cluster.hide_gpus else None
         self._logger = logger
         self._last_steps = steps
         self._waiting: deque[Saved] = deque()
@@ -141,7 +143,7 @@ class Evaluator:
         arguments = ["eval", saved.file, "--trust", "--episodes", episodes, "--seed", seed]
         if self._settings.videos:
             arguments += ["--video", saved.file.with_suffix(".mp4")]
-        command = Command(arguments, self._code_folder)
+        command = Command(arguments, self._code_folder, variables=self._variables)
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, command.process.pid, 19)
         return command

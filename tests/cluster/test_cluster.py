@@ -25,6 +25,8 @@ from brickyard import train as train_in_python
 from brickyard.actors.actor import Actor
 from brickyard.algorithms import ppo
 from brickyard.cluster.actor_loop import ActorLoop
+from brickyard.cluster.connection import running_ray
+from brickyard.cluster.placement import Placement
 from brickyard.core.messages import Version, Weights
 from brickyard.runs.checkpoints import latest_checkpoint
 from brickyard.runs.folder import Request, RunFolder
@@ -32,6 +34,14 @@ from tests.helpers import BRIEF, BRISK, QUICK, epsilons, slow, spec_for, tiny
 
 pytestmark = pytest.mark.ray
 ROOT = Path(__file__).parents[2]
+SLOW_TO_SAVE = """
+import time, brickyard, toy_envs
+
+class SlowToSave(brickyard.DQN):
+    def state_dict(self, *arguments, **options):
+        time.sleep(4 * any("Learner" in word for word in __import__("psutil").Process().cmdline()))
+        return super().state_dict(*arguments, **options)
+"""
 NODE = {"num_cpus": 3, "object_store_memory": 100_000_000}
 
 
@@ -46,6 +56,13 @@ def ask(host, question):
 
 def node_of(host):
     return ray.get(host.locate.remote(), timeout=60).node_id
+
+
+def visible_gpus(status):
+    return {
+        name: {ask(host, lambda _: os.environ.get("CUDA_VISIBLE_DEVICES")) for host in hosts(status, name)}
+        for name in ("learner", "replay", "actor", "control")
+    }
 
 
 def dashboard_page(cluster, path):
@@ -80,6 +97,7 @@ def test_scaling_keeps_the_ladder_the_ratio_and_every_step(launch, cluster):
         [learner] = hosts(status, "learner")
         assert "runtime_resources" in ask(learner, lambda _: __import__("brickyard").__file__)  # not this checkout
         assert "other code" not in driver.output
+        assert visible_gpus(status) == {"learner": {""}, "replay": {""}, "control": {""}, "actor": {""}}
         listed = dashboard_page(cluster, f"logical/actors/{learner._actor_id.hex()}")["data"]["detail"]
         assert listed["labels"] == {"brickyard-run": status["cluster_name"], "brickyard-role": "learner"}
         assert {node_of(shard) for shard in hosts(status, "replay")} == {node_of(learner)}
@@ -164,9 +182,19 @@ def test_a_run_makes_do_with_the_nodes_that_there_are(launch, cluster):
 def test_the_learner_takes_the_node_with_a_gpu_and_the_replay_follows(launch, cluster):
     node = cluster.add_node(num_gpus=1, **NODE)  # a GPU as Ray counts them; torch need not find it
     with launch("--actors", 1) as driver:
-        status = driver.until(lambda status: role(status, "learner") and role(status, "replay"))
+        status = driver.until_learning(actors=1)
         assert {node_of(host) for host in hosts(status, "learner") + hosts(status, "replay")} == {node.node_id}
+        assert visible_gpus(status) == {"learner": {"0"}, "replay": {""}, "control": {""}, "actor": {""}}
     cluster.remove_node(node)
+
+
+def test_a_macs_gpu_is_not_taken_for_the_learner(cluster):
+    node = cluster.add_node(num_gpus=1, resources={"accelerator_type:M2-Pro": 1}, **NODE)
+    try:
+        placement = Placement(running_ray(), spec_for("CartPole-v1"), 1, None)
+        assert (ray.available_resources()["GPU"], placement.needs["learner"]["GPU"]) == (1, 0)
+    finally:
+        cluster.remove_node(node)
 
 
 @pytest.mark.slow
@@ -243,10 +271,11 @@ def test_what_the_cluster_cannot_give_is_refused_before_the_folder_is_made(launc
             assert not driver.folder.exists()
 
 
-def test_a_submitted_job_trains_and_checkpoints_when_ray_stops_it(cluster, users_folder, tmp_path_factory):
+def test_a_submitted_job_keeps_its_folder_and_has_time_to_checkpoint_when_ray_stops_it(cluster, users_folder):
     from ray.job_submission import JobSubmissionClient
 
-    out = tmp_path_factory.mktemp("job") / "run"
+    (users_folder / "mine/__init__.py").write_text(SLOW_TO_SAVE)
+    home = Path.home() / "brickyard-runs"
     command = [
         *LAUNCH,
         "train",
@@ -257,19 +286,18 @@ def test_a_submitted_job_trains_and_checkpoints_when_ray_stops_it(cluster, users
         "1",
         "--minutes",
         "9",
-        "--out",
-        str(out),
+        "--set=algorithm.name=mine:SlowToSave",
     ]
     client = JobSubmissionClient(f"http://{cluster.head_node.webui_url}")
     job = client.submit_job(
         entrypoint=shlex.join(command + assignments(QUICK)),
-        runtime_env={"working_dir": str(users_folder), "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": "120"}},
+        runtime_env={"working_dir": str(users_folder)},
     )
-    folder = RunFolder(out)
-    while not folder.status().get("updates"):
+    while not (folder := RunFolder(next(home.glob("cartpole-*"), home))).status().get("updates"):
         assert not client.get_job_status(job).is_terminal(), client.get_job_logs(job)
         time.sleep(0.5)
     assert folder.status()["address"] == cluster.address
+    assert "warning" not in client.get_job_logs(job)
     client.stop_job(job)
     while folder.is_live():
         time.sleep(0.5)
@@ -358,10 +386,13 @@ def test_an_actor_says_when_it_cannot_fetch_the_weights_and_in_the_end_gives_up(
 def test_data_files_reach_the_workers(launch, users_folder):
     """The workers' folder is not the user's, and their copy of the module is the one that was sent."""
     (users_folder / "data").mkdir()
+    (users_folder / "mine/.gitignore").write_text("generated.py")
+    (users_folder / "mine/generated.py").touch()
     for name, text in {"prize.csv": "20", "data/late.txt": "100"}.items():
         (users_folder / name).write_text(text)
     (users_folder / "mine/__init__.py").write_text(
         "import os, pathlib\nfrom user_envs import FromFiles\n"
+        "from . import generated\n"
         "if os.path.exists('learner.py'):\n    pathlib.Path('data/driver').write_text(str(os.getpid()))\n"
     )
     settings = {"env.id": "mine:FromFiles", "env.files": ["data/late.txt"]}
@@ -390,15 +421,21 @@ def test_environments_are_closed_when_actors_leave_and_at_the_end(launch, users_
     assert still_open() == 0
 
 
-def test_a_script_trains_a_closure_inside_the_ray_that_it_is_in(cluster, users_folder):
+@pytest.mark.parametrize("hide_gpus", [True, slow(False)])
+def test_a_script_trains_a_closure_inside_the_ray_that_it_is_in(cluster, users_folder, hide_gpus):
     import user_envs
 
-    prize = 4
+    prize, driver, seen = 4, os.getpid(), "" if hide_gpus else os.environ.get("CUDA_VISIBLE_DEVICES")
+
+    def make():
+        assert os.getpid() == driver or os.environ.get("CUDA_VISIBLE_DEVICES") == seen
+        return user_envs.InUnits(prize=prize)
+
     run = train_in_python(
-        env=lambda: user_envs.InUnits(prize=prize),
+        env=make,
         actors=1,
         steps=6000,
-        settings=QUICK | BRISK | {"evaluation.at_end": True},
+        settings=QUICK | BRISK | {"evaluation.at_end": True, "cluster.hide_gpus": hide_gpus},
     )
     assert (run.status["address"], run.status["evaluation"]) == (cluster.address, 20)
     assert ray.is_initialized()

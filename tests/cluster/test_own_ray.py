@@ -20,7 +20,7 @@ import ray
 import brickyard
 from benchmarks import harness
 from benchmarks.harness import Driver, assignments, role, survivors
-from tests.helpers import QUICK
+from tests.helpers import QUICK, slow
 
 pytestmark = pytest.mark.ray
 FORKS = sys.platform == "linux" and ray.__version__ >= "2.61"
@@ -155,3 +155,44 @@ def test_python_may_have_a_space_in_its_path_the_fork_server_may_die_and_sigterm
     assert (end["state"], end["restarts"]) == ("stopped", 1)
     assert ("the fork server has ended" in driver.output) == FORKS
     assert driver.events("checkpoint")[-1]["steps"] == end["steps"]
+
+
+WITH_A_GPU = """
+import os, pathlib, sys, gymnasium, torch, brickyard
+
+def note(who):
+    if os.getpid() != DRIVER:
+        pathlib.Path(f"{who} sees {os.environ.get('CUDA_VISIBLE_DEVICES')}.").touch()
+
+def make():
+    note("evaluation" if "eval" in sys.argv else "actor")
+    return gymnasium.make("CartPole-v1")
+
+def torso(shape):
+    if "Learner" in " ".join(__import__("psutil").Process().cmdline()):
+        note("learner")
+    return torch.nn.Linear(*shape, 8)
+
+DRIVER = int(os.environ.setdefault("DRIVER", str(os.getpid())))
+if __name__ == "__main__":
+    torch.cuda.device_count = lambda: 1
+    brickyard.train("cartpole", env="script:make", actors=1, steps=500, device=sys.argv[1], settings=eval(sys.argv[2]))
+    print(os.environ["CUDA_VISIBLE_DEVICES"])
+"""
+
+
+@pytest.mark.parametrize(
+    ("device", "hide", "learner", "others"),
+    [("auto", True, "7", ""), slow("cpu", True, "", ""), slow("cpu", False, "7", "7")],
+)
+def test_only_a_worker_that_holds_a_gpu_sees_one(monkeypatch, device, hide, learner, others):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7")  # a make-believe one
+    Path("script.py").write_text(WITH_A_GPU)
+    evaluation = {"evaluation.every_steps": 400, "evaluation.periodic_episodes": 1}
+    changes = (
+        QUICK | evaluation | {"network.torso": "script:torso", "cluster.dashboard": False, "cluster.hide_gpus": hide}
+    )
+    said = subprocess.check_output([sys.executable, "script.py", device, repr(changes)], text=True)
+    seen = {path.name for path in Path().glob("* sees *")}
+    assert seen == {f"learner sees {learner}.", f"actor sees {others}.", f"evaluation sees {others}."}
+    assert said.splitlines()[-1] == "7"  # the script keeps it
