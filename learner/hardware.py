@@ -1,4 +1,4 @@
-"""Choosing the learner's device and precision, on the node where it runs."""
+"""Chooses the learner's device and precision, on the node where it runs."""
 
 import os
 import subprocess
@@ -20,6 +20,8 @@ NO_GPU = f"torch {torch.__version__} finds no GPU here"
 
 @dataclass(frozen=True)
 class Hardware:
+    """Says which device the learner uses, and whether its CNN runs in bf16."""
+
     device: torch.device
     bf16: bool
     warning: str | None = None
@@ -33,7 +35,10 @@ class Hardware:
 
 
 def choose_hardware(settings: Settings, reserved: bool = False) -> Hardware:
-    """`reserved` says that a cluster has set a GPU aside for this learner."""
+    """Return the hardware that the settings ask for, or the best that works here. This tries the GPU, if any.
+
+    `reserved` says that a cluster has set a GPU aside for this learner, so that not using one deserves a warning.
+    """
     wanted = settings.learner.device
     trouble = None if wanted == "cpu" else _gpu_trouble()
     if trouble and wanted == "cuda":
@@ -81,7 +86,10 @@ def _refusal(trouble: str) -> BadInput:
 
 
 def _gpu_trouble() -> str | None:
-    """Torch calls a GPU available even if it has no kernels for one of that age."""
+    """Return why torch cannot run on the GPU, or None if it can.
+
+    This runs an operation there, since torch calls a GPU available even if it has no kernels for one of that age.
+    """
     if not torch.cuda.is_available():
         return NO_GPU
     try:
@@ -96,13 +104,20 @@ def _use_the_gpu() -> None:
 
 
 def cpu_threads(settings: Settings, spare_cpus: int) -> int:
-    """An MLP's layers are too small to share out. A CNN takes the spare CPUs, up to 8."""
+    """Return how many threads the learner should use.
+
+    An MLP's layers are too small to share out, so it gets one. A CNN takes the spare CPUs, up to 8.
+    """
     return settings.learner.threads or (1 if settings.network.torso == "mlp" else max(1, min(spare_cpus, 8)))
 
 
 @contextmanager
 def without_denormals() -> Iterator[None]:
-    """The moments of silent units fade into numbers so small that some CPUs take a hundred times as long over them."""
+    """Treat denormal floats as zero within the block.
+
+    The optimiser's moments for silent units fade into numbers so small that some CPUs take a hundred times as long over
+    them.
+    """
     torch.set_flush_denormal(True)
     try:
         yield

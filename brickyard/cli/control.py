@@ -1,4 +1,4 @@
-"""Reaching a run from another terminal: through its folder, or by name on a cluster."""
+"""Reaches a run from another terminal, through its folder or by its name on a cluster."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -15,6 +15,8 @@ STOP_PATIENCE_SECONDS = 600
 
 
 class Reachable(Protocol):
+    """A run that can be asked for its status and sent requests."""
+
     def status(self) -> Status: ...
     def is_live(self) -> bool: ...
     def send(self, request: Request) -> None: ...
@@ -22,6 +24,7 @@ class Reachable(Protocol):
 
 @contextmanager
 def reach(run: str | None, address: str | None) -> Iterator[Reachable]:
+    """Yield the run that the command line names. With no name, that is the one live run."""
     if address is None:
         yield the_live_run() if run is None else RunFolder.existing(Path(run))
         return
@@ -33,6 +36,7 @@ def reach(run: str | None, address: str | None) -> Iterator[Reachable]:
 
 
 def scale(run: Reachable, actors: int) -> str:
+    """Ask the run for this many actors, wait until it has taken the request, and return a line to print."""
     status = run.status()
     if not 1 <= actors <= MAX_ACTORS:
         raise BadInput(f"a run has from 1 to {MAX_ACTORS:,} actors, not {actors}")
@@ -46,6 +50,7 @@ def scale(run: Reachable, actors: int) -> str:
 
 
 def stop(run: Reachable, say: Callable[[str], None]) -> None:
+    """Ask the run to stop and wait for its end. Raise RunFailed if it ended without its last checkpoint."""
     run.send(Request(stop=True))
     say(f"waiting for {run.status()['name']} to write its checkpoint")
     _wait(lambda: not run.is_live(), STOP_PATIENCE_SECONDS)

@@ -1,4 +1,4 @@
-"""Everything that touches Ray."""
+"""Runs the learner, the replay shards and the actors as Ray actors. No other package imports Ray."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""An actor's conversation with the replay shards, through Ray."""
+"""The loop in which an actor plays, sends its steps to the replay shards and loads new weights, through Ray."""
 
 import time
 from contextlib import nullcontext
@@ -21,26 +21,30 @@ LONGEST_SLEEP_POLLS = 5
 
 
 class ActorLoop:
-    """Plays only with a shard's leave, and never has more than one message under way: nothing can pile up."""
+    """Drives one `Actor` and exchanges its messages with the replay shards.
+
+    The actor plays only when a shard has permitted it, and has at most one message under way, so nothing can pile up.
+    """
 
     def __init__(self, actor: "Actor", spec: RunSpec, incarnation: int) -> None:
         self.actor = actor
         self._shards: Shards = {}
-        self._needs_leave = spec.settings.replay.pause_actors
+        self._needs_permission = spec.settings.replay.pause_actors
         self._incarnation = incarnation
         self._message_steps = spec.settings.actors.envs * spec.settings.actors.chunk_steps
-        self._turn = incarnation  # which shard is next
-        self._call: tuple[int, Any] | None = None  # a shard, and its reply to come
+        self._turn = incarnation  # picks the next shard; actors begin at different ones
+        self._call: tuple[int, Any] | None = None  # the shard that was called, and the pending call
         self._carrying = False  # whether that call holds segments
         self._play_until: float | None = None
-        self._refusals = 0  # in a row; each makes the next sleep longer
-        self._queued = spec.data.max_lag is not None  # then the shard does the waiting, before it says "pause"
+        self._refusals = 0  # consecutive replies of "pause"; each makes the next sleep longer
+        self._queued = spec.data.max_lag is not None  # a queue waits by itself before it says "pause"
         self._incoming: Weights | None = None
-        self._failing_since: float | None = None  # to fetch weights
+        self._failing_since: float | None = None  # when fetching the weights began to fail
         self.silence_seconds = spec.settings.cluster.silence_seconds
         self._shard_calls = ShardCalls(spec.settings.cluster.silence_seconds)
 
     def run_for(self, control: ActorControl) -> ActorReport:
+        """Play and send for `control.seconds`, or hand in everything if told to leave. Return the actor's report."""
         if control.shards is not None:
             self._shards = control.shards
         if control.leave:
@@ -61,12 +65,14 @@ class ActorLoop:
         return self.actor.report(control.ladder, control.show)
 
     def _send(self) -> None:
+        """Send the outbox to the next shard. An empty message only asks for permission to play."""
         shard = sorted(self._shards)[self._turn % len(self._shards)]
         self._carrying = self.actor.outbox_steps > 0
         message = self.actor.take_message()
         self._call = shard, self._shards[shard].insert.remote(message, self.actor.version, self._incarnation)
 
     def _listen(self, control: ActorControl, seconds: float) -> None:
+        """Wait up to `seconds` for the shard's reply, and take its weights and its permission or refusal."""
         assert self._call
         shard, call = self._call
         with self.actor.stopwatch.timing("paused") if self._queued and not self.actor.can_play else nullcontext():
@@ -87,13 +93,16 @@ class ActorLoop:
                 time.sleep(self._refusals * control.poll_seconds / max(1, len(self._shards)))
             return
         self._turn += self._carrying
-        # The next segments go to the next shard, so the leave to play must be that shard's.
-        if not (self._carrying and self._needs_leave and len(self._shards) > 1):
+        # The next segments go to the next shard, so the permission to play must come from that shard.
+        if not (self._carrying and self._needs_permission and len(self._shards) > 1):
             self._refusals = 0
             self._play_until = time.monotonic() + control.play_seconds
 
     def _load(self, offered: Weights) -> None:
-        """A slow download is seen through: dropping it for each newer version, the actor might never finish one."""
+        """Load the offered weights, or go on with a download of earlier ones that has not finished.
+
+        An actor that dropped a slow download for each newer version might never finish one.
+        """
         if isinstance(offered.payload, bytes):
             self.actor.load_weights(offered.version, offered.payload)
             return
@@ -110,7 +119,10 @@ class ActorLoop:
         self._incoming = None
 
     def _note_failure(self, error: Exception) -> None:
-        """The old weights will do for a while. Those that died with their learner have a successor coming."""
+        """Record a failure to fetch the weights. Warn if it lasts, and in the end raise ConnectionError.
+
+        The old weights will do for a while. If their learner has died, its successor will publish new ones.
+        """
         if isinstance(error, ray.exceptions.OwnerDiedError):  # the driver reports that death
             self._failing_since = None
             return
@@ -124,6 +136,7 @@ class ActorLoop:
             self.actor.warn(f"an actor {what}, and keeps its old ones meanwhile")
 
     def _hand_in(self, control: ActorControl) -> None:
+        """Send every step that the actor still holds, before it leaves."""
         self.actor.flush()
         if self._call:
             self._listen(control, PATIENCE_SECONDS)

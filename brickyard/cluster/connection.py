@@ -1,4 +1,4 @@
-"""Starting a Ray of the run's own, or joining one that the user named."""
+"""Starts a Ray of the run's own, or joins one that the user named."""
 
 import logging
 import os
@@ -29,27 +29,31 @@ from brickyard.core.user_code import OUR_ROOT
 
 NAMESPACE = "brickyard"
 START_TRIES = 4
-AUTOSCALER_SECONDS = 15  # it looks every 5
-NO_MODULES = OUR_ROOT / "brickyard" / "configs"
+AUTOSCALER_SECONDS = 15  # how long to watch the autoscaler, which acts every 5 s
+NO_MODULES = OUR_ROOT / "brickyard" / "configs"  # a folder from which nothing can be imported
 OBJECT_STORE_BYTES = 500_000_000
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """Describes the Ray that this process is connected to."""
+
     address: str
     dashboard_url: str | None
-    own_cpus: int | None  # of the machine, if this Ray is the run's own
-    borrowed: bool = False  # the caller was in it already, so nothing can be shipped
+    own_cpus: int | None  # the machine's CPUs if the run has this Ray to itself, and else None
+    borrowed: bool = False  # the caller had connected to it already, so no code can be shipped
 
 
 @contextmanager
 def own_ray(
     cpus: int, gpus: int, dashboard: bool, say: Callable[[str], None] = print, forks: str | None = None
 ) -> Iterator[Cluster]:
-    """A Ray that listens on loopback alone and talks to nothing outside. `forks` is a fork server's socket.
+    """Start a Ray that listens on loopback alone and talks to nothing outside, and end it with the block.
 
-    Ray's head asks the clouds' metadata addresses where it is, usage statistics or not, unless its HOME holds a
-    cluster config. So the daemons get a scratch HOME with an empty one, and the workers get the real HOME back.
+    `forks` is the path of a fork server's socket, if the workers are to be forked.
+
+    Ray's head asks the clouds' metadata addresses where it is, usage statistics or not, unless its HOME holds a cluster
+    config. So the daemons get a scratch HOME with an empty one, and the workers get the real HOME back.
     """
     home = Path.home()
     token_mode = {"RAY_AUTH_MODE": os.environ.get("RAY_AUTH_MODE", "token")}  # older releases ask for none by default
@@ -82,7 +86,7 @@ def own_ray(
 
 @contextmanager
 def joined_ray(address: str, py_modules: list[str] | None) -> Iterator[Cluster]:
-    """Join a cluster. The `py_modules` go to its nodes."""
+    """Join a cluster for the length of the block, and upload the folders in `py_modules` to its nodes."""
     if "://" in address:
         raise BadInput(f"--address takes `auto` or the head's HOST:PORT, not {address}; or use `ray job submit`")
     if address != "auto":
@@ -102,14 +106,17 @@ def joined_ray(address: str, py_modules: list[str] | None) -> Iterator[Cluster]:
 
 
 def running_ray() -> Cluster:
-    """The Ray that this process is in already, which is its owner's to shut down. One node counts as a laptop's."""
+    """Describe the Ray that this process is in already, which only its owner may shut down.
+
+    A Ray of one node is treated like one of the run's own: nothing is reserved on it.
+    """
     nodes = [node for node in ray.nodes() if node["Alive"]]
     own_cpus = max(1, int(nodes[0]["Resources"].get("CPU", 0))) if len(nodes) == 1 else None
     return Cluster(ray.get_runtime_context().gcs_address, None, own_cpus, borrowed=True)
 
 
 def cluster_size(address: str) -> tuple[int, int]:
-    """Its CPUs and GPUs, busy or not."""
+    """Return the numbers of CPUs and of GPUs in the cluster, busy or not."""
     with joined_ray(address, None):
         resources = ray.cluster_resources()
         gpus = int(cuda_gpus(resources))
@@ -117,7 +124,10 @@ def cluster_size(address: str) -> tuple[int, int]:
 
 
 def autoscaler_brings_a_gpu() -> bool:
-    """Ray does not tell what nodes its autoscaler may start, so this asks for a GPU and sees whether one sets out."""
+    """Return whether the cluster's autoscaler starts a node when it is asked for a GPU.
+
+    Ray does not tell what nodes its autoscaler may start, so this asks for one and watches.
+    """
     from ray.autoscaler.v2.sdk import get_cluster_status
 
     request, deadline = ray.util.placement_group([{"GPU": 1}]), time.monotonic() + AUTOSCALER_SECONDS
@@ -173,7 +183,10 @@ def _shut_down(daemons: set[psutil.Process]) -> None:
 
 
 def _token_variables(home: Path) -> dict[str, str]:
-    """Keep the token in the real HOME, where Ray's own commands look for it."""
+    """Return the variable that keeps Ray's token in the real HOME, where Ray's own commands look for it.
+
+    The token is created if there is none.
+    """
     if "RAY_AUTH_TOKEN" in os.environ or "RAY_AUTH_TOKEN_PATH" in os.environ:
         return {}
     path = home / ".ray" / "auth_token"
@@ -185,7 +198,7 @@ def _token_variables(home: Path) -> dict[str, str]:
 
 
 def _check_reachable(address: str) -> None:
-    """Ray itself would retry a wrong address for many minutes."""
+    """Raise BadInput unless something listens at the address. Ray itself would retry for many minutes."""
     host, _, port = address.rpartition(":")
     if not host or not port.isdigit() or int(port) > 65_535:
         raise BadInput(f"--address takes `auto` or the head's HOST:PORT, not {address!r}")
@@ -196,7 +209,10 @@ def _check_reachable(address: str) -> None:
 
 
 def _init_patiently(say: Callable[[str], None], *args: Any, **options: Any) -> Any:
-    """Ray gives its daemons 30 s, which on a busy machine is too little while their files are not yet cached."""
+    """Call `_init`, and try again a few times if Ray fails to start.
+
+    Ray gives its daemons 30 s, which on a busy machine is too little while their files are not yet cached.
+    """
     tries, earlier = 0, _children()
     while True:
         try:
@@ -210,18 +226,23 @@ def _init_patiently(say: Callable[[str], None], *args: Any, **options: Any) -> A
 
 
 def _cause(error: Exception) -> str:
-    """Ray gives it in its first sentence; or, after a line break, it quotes a daemon's log, which ends with it."""
+    """Return the line of Ray's error that says why it did not start.
+
+    That is its first sentence, unless it begins with a line break. Then it quotes a daemon's log, which ends with the
+    cause.
+    """
     text = str(error).rstrip()
     cause = text.rpartition("\n")[2] if text.startswith("\n") else text.partition(". ")[0]
     return textwrap.shorten(cause, 200) or type(error).__name__
 
 
 def _init(address: str, runtime_env: dict[str, Any] | None, **options: Any) -> Any:
+    """Call `ray.init` from a folder that holds nothing of the user's, and with our own signal handlers kept."""
     # Ray puts the working folder and the script's first on the workers' path. There a user's file could hide an
     # installed package, and another node's checkout at the same path would hide the code that is shipped.
     here, script = Path.cwd(), sys.argv[:1]
     os.chdir(NO_MODULES if runtime_env and "py_modules" in runtime_env else OUR_ROOT)
-    sys.argv[:1] = ["brickyard"]  # a script in the working folder
+    sys.argv[:1] = ["brickyard"]  # so that Ray takes the working folder for the script's
     try:
         with ray_internals.without_signal_handlers(), temporary_variables(RAY_LEAVES_GPUS_VISIBLE):
             return ray.init(

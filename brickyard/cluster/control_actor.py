@@ -1,4 +1,4 @@
-"""How `status`, `scale` and `stop` reach a run on a cluster when they cannot see its folder."""
+"""Lets `status`, `scale` and `stop` reach a run on a cluster when they cannot see its folder."""
 
 import os
 import time
@@ -17,7 +17,11 @@ LINGER_SECONDS = 1.0
 
 
 class ControlActor:
-    """A Ray actor beside the driver, which dies with it. Only plain data passes, since the client may be newer."""
+    """Holds a run's latest status, and the requests that wait for its driver.
+
+    It is a named Ray actor on the driver's node, and dies with the driver. Only plain data passes through it, since a
+    client may be of another release.
+    """
 
     def __init__(self, status: Status) -> None:
         os.environ.update(NO_GPUS)
@@ -25,6 +29,7 @@ class ControlActor:
         self._requests: list[dict[str, Any]] = []
 
     def exchange(self, status: Status) -> list[dict[str, Any]]:
+        """Store the driver's status, and return the requests that have come since its last call."""
         self._status, requests, self._requests = status, self._requests, []
         return requests
 
@@ -36,7 +41,7 @@ class ControlActor:
 
 
 class ControlClient:
-    """The driver's side of the control actor. It never waits for it."""
+    """Connects the driver to its control actor, which it starts and replaces. It never waits for an answer."""
 
     def __init__(self, run_name: str) -> None:
         self._name = run_name + SUFFIX
@@ -44,6 +49,7 @@ class ControlClient:
         self._call: Any = None
 
     def exchange(self, status: Status) -> list[Request]:
+        """Send the status, and return the requests that the previous call brought back."""
         requests = []
         try:
             if self._call is not None:
@@ -62,14 +68,14 @@ class ControlClient:
         return [Request(**request) for request in requests]
 
     def close(self, status: Status) -> None:
-        """Leave the ending with the actor for long enough that a waiting `stop` reads it."""
+        """Send the run's last status, and keep the actor alive long enough for a waiting `stop` to read it."""
         if self._actor is not None:
             self._actor.exchange.remote(status)
             time.sleep(LINGER_SECONDS)
 
 
 class RemoteRun:
-    """The client's side: a live run, found by its folder's name or by its full name on the cluster."""
+    """Connects a command to a live run, found by its folder's name or by its full name on the cluster."""
 
     def __init__(self, name: str | None) -> None:
         live = [str(actor).removesuffix(SUFFIX) for actor in ray.util.list_named_actors() if actor.endswith(SUFFIX)]

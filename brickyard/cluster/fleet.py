@@ -1,4 +1,4 @@
-"""Keeping a run's workers alive: starting, watching and replacing them."""
+"""Keeps a run's workers alive by starting, watching and replacing them."""
 
 import re
 import time
@@ -33,10 +33,12 @@ ABOUT_A_GPU = re.compile(r"\b(cuda|gpu|egl)", re.IGNORECASE)
 
 
 class Fleet:
+    """Holds a run's learner, shards and actors, and sees that each has a process that answers."""
+
     def __init__(
         self, run: Run, runtime: "RayRuntime", placement: "Placement", name: str, hear: Callable[[Worker, Any], None]
     ) -> None:
-        """`hear` gets each answer of a worker that is ready."""
+        """Make a fleet with no process yet. `hear` will be called with each answer of a worker that is ready."""
         self._run = run
         self._runtime = runtime
         self._placement = placement
@@ -48,7 +50,7 @@ class Fleet:
         self.shards = [Worker("replay", index) for index in range(run.settings.replay.shards)]
         self.actors: list[Worker] = []
         self._listened_at = self._surveyed_at = time.monotonic()
-        self._closing: list[tuple[Any, Any, float]] = []  # handles, their calls and deadlines
+        self._closing: list[tuple[Any, Any, float]] = []  # each closing actor's handle, call and deadline
         self._complaint: tuple[str, float] = ("", 0.0)
 
     @property
@@ -56,9 +58,10 @@ class Fleet:
         return [self.learner, *self.shards, *self.actors]
 
     def shards_of(self, rank: int, actors: int) -> Shards:
-        """A few for each actor, or a large fleet would have more connections than a node allows.
+        """Return the shards that the actor of this rank, among `actors`, sends its steps to.
 
-        Neighbours' overlap, so the actors that one shard pauses make up for the slow ones of the next.
+        Each actor gets only a few, or a large fleet would have more connections than a node allows. Neighbouring
+        actors' shards overlap, so the actors that one shard pauses make up for the slow ones of the next.
         """
         count = len(self.shards)
         first, width = rank * count // actors, max(SHARDS_PER_ACTOR, 2 * -(-count // actors))
@@ -71,7 +74,10 @@ class Fleet:
         return {process.incarnation: process.handle for worker in self.shards if (process := worker.ready)}
 
     def staff(self, actors: int) -> None:
-        """Start what is missing. The learner is placed first, so that actors cannot take the CPU that it needs."""
+        """Start the workers that are missing, for a fleet of this many actors.
+
+        The learner is placed first, so that actors cannot take the CPU that it needs.
+        """
         self.actors += [Worker("actor", index) for index in range(len(self.actors), actors)]
         for worker in self.actors:
             unwanted = worker.index >= actors and not worker.ready
@@ -94,7 +100,8 @@ class Fleet:
         calls = [call for worker in self.workers if worker.process for call in worker.process.calls]
         answered = self._runtime.finished(calls)
         now, silence = time.monotonic(), self._run.settings.cluster.silence_seconds
-        dozed, self._listened_at = now - self._listened_at > silence / 2, now  # a laptop's lid, not the workers' fault
+        # If the driver itself was suspended, as by a laptop's lid, the silence is not the workers' fault.
+        dozed, self._listened_at = now - self._listened_at > silence / 2, now
         for worker in self.workers:
             while (process := worker.process) and process.calls and process.calls[0] in answered:
                 self._collect(worker, process, now)
@@ -113,6 +120,7 @@ class Fleet:
                     )
 
     def dismiss(self, worker: Worker) -> None:
+        """End the worker's process on purpose, which does not count as a fault."""
         if worker.process:
             self._release(worker, worker.process)
             worker.process = None
@@ -125,11 +133,12 @@ class Fleet:
 
     @property
     def _building_seconds(self) -> float:
+        """Estimate how long an actor takes to make its environments, from the driver's own trial."""
         spec = self._run.spec
         return spec.build_seconds * spec.data.most_in_play(spec.settings.actors.envs)
 
     def _release(self, worker: Worker, process: Process) -> None:
-        """An actor first closes its environments, which may hold a licence or a process of their own."""
+        """End a process. An actor first closes its environments, which may hold a licence or a process."""
         if worker.role == "actor" and process.startup:
             deadline = time.monotonic() + self._run.settings.cluster.silence_seconds
             self._closing.append((process.handle, process.handle.close.remote(), deadline))
@@ -137,7 +146,7 @@ class Fleet:
             self._runtime.kill(process.handle)
 
     def _reap(self) -> bool:
-        """Returns whether any actor is still closing."""
+        """Kill the actors that have closed their environments or taken too long. Return whether any is left."""
         closed, now = self._runtime.finished([call for _, call, _ in self._closing]), time.monotonic()
         for handle, call, deadline in list(self._closing):
             if call in closed or now > deadline:
@@ -152,6 +161,7 @@ class Fleet:
         worker.process = Process(handle, incarnation, deque([handle.locate.remote()]))
 
     def _collect(self, worker: Worker, process: Process, now: float) -> None:
+        """Take the answer to the process's oldest call, and act on it or on its failure."""
         call = process.calls.popleft()
         try:
             answer = self._runtime.result(call)
@@ -188,6 +198,7 @@ class Fleet:
             self._go_on_starting(worker, process, now)
 
     def _go_on_starting(self, worker: Worker, process: Process, now: float) -> None:
+        """Take the next step of the process's start, or mark it ready if none is left."""
         assert process.startup
         awaited = next(process.startup, None)
         process.reading = awaited if isinstance(awaited, Future) else None
@@ -202,6 +213,7 @@ class Fleet:
             self._run.event("replaced", message, worker=str(worker), took_seconds=took)
 
     def _startup(self, worker: Worker, process: Process) -> Iterator[list[Any] | Future]:
+        """Yield the steps that make a process ready. Each is a list of calls, or a read, to wait for."""
         run, handle, checkpoint = self._run, process.handle, self._run.initial.checkpoint
         if worker.role == "actor":
             yield [handle.start.remote(run.spec, process.incarnation)]
@@ -222,11 +234,15 @@ class Fleet:
             yield [handle.restore.remote(*split(page)) for page in pages]
 
     def _read(self, work: Callable[[], Any]) -> Generator[Future, None, Any]:
-        """On another thread: a checkpoint may be gigabytes on a slow disk, and the others' heartbeats cannot wait."""
+        """Do the work on another thread, yield its future, and then return its result.
+
+        A checkpoint may be gigabytes on a slow disk, and the other workers' heartbeats cannot wait for it.
+        """
         yield (reading := self._reader(work))
         return reading.result()
 
     def _lose(self, worker: Worker, cause: str, traceback: str | None) -> None:
+        """End a process that has failed, and record the fault. `traceback` is given if it raised an exception."""
         assert worker.process
         if traceback:
             self._release(worker, worker.process)
@@ -240,7 +256,7 @@ class Fleet:
         self._run.totals.restarts += 1
 
     def _survey(self, now: float) -> None:
-        """Say what cannot be placed, for Ray would wait in silence; and make room for the learner."""
+        """Report the workers that cannot be placed, for Ray would wait in silence, and make room for the learner."""
         building = sum(bool(worker.placed and not worker.ready) for worker in self.actors)
         self._run.waiting_for = None
         if building and (seconds := self._building_seconds) > OVERDUE_SECONDS:
@@ -257,7 +273,10 @@ class Fleet:
             self._run.warn(message)
 
     def _place_actors(self, now: float) -> str | None:
-        """A slow start looks like no room, so only a cluster that is too small as a whole is reported at once."""
+        """Return a complaint about the actors that have no CPU, if there are any.
+
+        A slow start looks like a lack of room, so only a cluster that is too small as a whole is reported at once.
+        """
         waits = [now - w.process.heard_at for w in self.actors if w.process and not w.placed]
         if not waits or not self._placement.lacking("actor"):
             return None
@@ -266,6 +285,7 @@ class Fleet:
         return f"{waiting} of {len(self.actors)} actors wait for 1 CPU each" if waiting > 0 else None
 
     def _place_learner(self, now: float) -> str | None:
+        """Return a complaint if the learner is overdue, and dismiss an actor if that would make room for it."""
         placement, process = self._placement, self.learner.process
         if process is None:
             return None

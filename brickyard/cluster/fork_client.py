@@ -1,4 +1,7 @@
-"""What Ray runs to start a worker where there is a fork server. It is a script, and imports nothing slow."""
+"""The script that Ray runs to start a worker. It asks the fork server for one, and else starts it as Ray does.
+
+It runs once for each worker, so it imports nothing slow.
+"""
 
 import argparse
 import json
@@ -12,6 +15,10 @@ SOCKET_VARIABLE = "BRICKYARD_FORK_SERVER"
 
 
 def _was_forked() -> bool:
+    """Ask the fork server for the worker, unless that needs another Python or more than variables.
+
+    Return whether the server forked it.
+    """
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--serialized-runtime-env-context", dest="context", type=json.loads, default={})
     parser.add_argument("--language")

@@ -1,4 +1,4 @@
-"""Forking the workers of a run's own Ray from one process that has done their imports.
+"""Forks the workers of a run's own Ray from one process that has done their imports.
 
 Imports are most of a worker's start and of its memory. The server does them once, while Ray starts, and never runs
 anything else, so it has no threads and no CUDA. `fork_client.py` takes the place of Ray's script that starts a worker.
@@ -56,13 +56,15 @@ class ForkServer(NamedTuple):
 
 
 def worker_variables() -> dict[str, str]:
+    """Return the environment variables for the workers of a run's own Ray."""
     return {**WORKER_ENVIRONMENT, "HOME": str(Path.home())}
 
 
 @contextmanager
 def serving_forks(gpus: int) -> Iterator[ForkServer | None]:
-    """Gives the server's socket, if there is one: only on Linux is a fork safe."""
-    modules = MODULES if gpus else (*MODULES, "torch._dynamo")  # it may wake CUDA, which no fork could then use
+    """Run a fork server for the length of the block. Yield None if workers cannot be forked here."""
+    # Importing dynamo may initialise CUDA, which no forked worker could then use.
+    modules = MODULES if gpus else (*MODULES, "torch._dynamo")
     if not can_fork_workers() or len(tempfile.gettempdirb()) > LONGEST_FOLDER_BYTES:
         yield None
         return
@@ -71,8 +73,9 @@ def serving_forks(gpus: int) -> Iterator[ForkServer | None]:
             listener.bind(path := str(private / "forks"))
             listener.listen(socket.SOMAXCONN)
             server = subprocess.Popen(
-                [sys.executable, "-m", __name__, str(listener.fileno()), *modules],  # long, as Ray's titles replace it
-                stdin=subprocess.PIPE,  # it ends with its input, and so with this process
+                # The command line is long on purpose: Ray writes each worker's title over it.
+                [sys.executable, "-m", __name__, str(listener.fileno()), *modules],
+                stdin=subprocess.PIPE,  # the server exits when this closes, and so with this process
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,  # should it fail, Ray starts the workers itself, and they show any error
                 pass_fds=[listener.fileno()],
@@ -89,12 +92,13 @@ def serving_forks(gpus: int) -> Iterator[ForkServer | None]:
 
 
 def _serve(listener: socket.socket) -> dict:
-    """Returns only in a new worker, with what the client asked for."""
+    """Fork a worker for each client. This returns only in a new worker, with its client's request."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while sys.stdin not in select.select([sys.stdin, listener], [], [])[0]:
         with listener.accept()[0] as client, client.makefile() as lines, suppress(OSError, ValueError):
             request = json.loads(lines.readline())
-            if request["variables"].items() <= os.environ.items() and os.fork() == 0:  # others may change an import
+            # A worker that needs other variables is not forked, as they might have changed what the imports did.
+            if request["variables"].items() <= os.environ.items() and os.fork() == 0:
                 listener.close()
                 with suppress(OSError):
                     client.sendall(b"forked")
@@ -103,11 +107,12 @@ def _serve(listener: socket.socket) -> dict:
 
 
 def _become_worker(request: dict) -> None:
+    """Turn this forked process into the Ray worker that the request describes."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.setpgid(0, 0)  # Ray ends a worker's whole group
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.environ.update(request["environment"] | request["variables"])
-    sys.modules["ray._raylet"].Config.initialize("")  # it read the variables when it was imported
+    sys.modules["ray._raylet"].Config.initialize("")  # Ray read its variables when it was imported
     sys.argv = request["arguments"]
     runpy.run_path(sys.argv[0], run_name="__main__")
 

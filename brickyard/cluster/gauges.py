@@ -1,4 +1,4 @@
-"""A run's metrics as Ray metrics, which Prometheus sees as `ray_brickyard_NAME{run="..."}`."""
+"""Exports a run's metrics through Ray, so that Prometheus sees them as `ray_brickyard_NAME{run="..."}`."""
 
 from ray.util.metrics import Gauge
 
@@ -23,12 +23,14 @@ DESCRIPTIONS = {
 
 
 class Gauges:
+    """Holds one Ray gauge for each metric of one run."""
+
     def __init__(self, run_name: str) -> None:
         self._tags = {"run": run_name}
         self._gauges = {key: Gauge(f"brickyard_{key}", text, ("run",)) for key, text in DESCRIPTIONS.items()}
 
     def set(self, status: Status) -> None:
-        """Call it often: Ray forgets a gauge that has not been set for 30 s."""
+        """Set every gauge from the status. Call it often, as Ray forgets a gauge that is not set for 30 s."""
         for key, gauge in self._gauges.items():
             if status[key] is not None:
                 gauge.set(float(status[key]), self._tags)

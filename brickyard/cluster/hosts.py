@@ -1,6 +1,6 @@
-"""The classes that Ray runs, under the names that its dashboard shows.
+"""The classes that Ray runs as actors, one for each role, under the names that its dashboard shows.
 
-They import their roles only in `start`: a worker then says where it landed at once, and a shard never loads torch.
+They import their roles only in `start`. So a worker says at once where it landed, and a shard never loads torch.
 """
 
 import os
@@ -22,19 +22,24 @@ from brickyard.core.reports import ActorReport, LearnerReport, ReplayReport, Tim
 from brickyard.core.spec import RunSpec
 from brickyard.core.user_code import our_fingerprint
 
-CODE = our_fingerprint()  # at the import, which a forked worker has long behind it
+CODE = our_fingerprint()  # taken at the import, as the files may have changed by the time a worker is forked
 LOG_SECONDS = 10.0
-STALL_MARGIN_SECONDS = 4.0  # before the driver would give up on it, an actor does so itself, and can say where
+# An actor breaks off a hung environment this long before the driver would give up on it, so that it can say where.
+STALL_MARGIN_SECONDS = 4.0
 
 
 def _break_off(stall: stalls.Stall) -> None:
-    stalls.warn_once(stall)  # in its log, in case that it cannot be interrupted
+    """Interrupt an environment that hangs."""
+    stalls.warn_once(stall)  # to the actor's log, in case the environment cannot be interrupted
     stalls.interrupt(stall)
 
 
 class Host:
+    """Gives every role's Ray actor its name, its location, its CPU times and its log."""
+
     def __init__(self, title: str, code_location: CodeLocation, hide_gpus: bool) -> None:
-        if hide_gpus:  # before torch or the user's code runs here. Ray leaves a worker all of its node's GPUs
+        # Ray lets a worker see all of its node's GPUs. They can be hidden only before torch or a user's code runs.
+        if hide_gpus:
             os.environ.update(NO_GPUS)
         self._title = title
         self._logged_at = time.monotonic()
@@ -50,13 +55,16 @@ class Host:
         return Location(node_id, ray.util.get_node_ip_address(), os.getpid(), CODE)
 
     def _add_cpu_time(self, times: Times) -> None:
-        """Of all its threads, since its last report. Starting up does not count."""
+        """Add the CPU time of this process, and of its node, since the last report. Starting up does not count."""
         before, self._cpu_seconds = self._cpu_seconds, time.process_time()
         times["cpu"] = 0.0 if before is None else self._cpu_seconds - before
         times["node_busy"] = self._node_load.share() * times["total"]
 
     def _every_few_seconds(self, times: Times, line: str) -> None:
-        """Write the only live numbers of a worker that the dashboard shows, and tidy up."""
+        """If it is due, log the line and give freed memory back to the system.
+
+        The log is the only place where the dashboard shows a worker's live numbers.
+        """
         if time.monotonic() - self._logged_at >= LOG_SECONDS:
             self._logged_at = time.monotonic()
             print(f"{time.strftime('%H:%M:%S')} {line}, busy {times['busy'] / times['total']:.0%}", flush=True)
@@ -64,6 +72,8 @@ class Host:
 
 
 class Actor(Host):
+    """Hosts an actor, which plays the environments."""
+
     def start(self, spec: RunSpec, incarnation: int) -> None:
         from brickyard.actors import actor
 
@@ -76,7 +86,7 @@ class Actor(Host):
             raise
         if not spec.acting_in_numpy:
             self._ready_torch(spec)
-        os.nice(4)  # where CPUs are short the learner comes first; any sooner, and starting would take long
+        os.nice(4)  # so that the learner comes first where CPUs are short. Doing it sooner would slow the start
 
     def run_for(self, control: ActorControl) -> ActorReport:
         silence = self.loop.silence_seconds
@@ -93,6 +103,7 @@ class Actor(Host):
             self.loop.actor.close()
 
     def _ready_torch(self, spec: RunSpec) -> None:
+        """Set torch to one thread, and compile the network's kernels before the first step is timed."""
         import torch
 
         from brickyard.networks.torsos import SPARSE_FROM_SAMPLES, choose_kernels_by_timing, compile_kernels
@@ -105,6 +116,8 @@ class Actor(Host):
 
 
 class ReplayServer(Host):
+    """Hosts one shard of the replay."""
+
     def start(self, spec: RunSpec, incarnation: int) -> None:
         from brickyard.replay_server import server
 
@@ -117,6 +130,7 @@ class ReplayServer(Host):
         return self.server.sample(request)
 
     def page(self, keys: range | None) -> list[range | bytes]:
+        """Return the keys that are still to be saved, followed by the pieces of the next page of a checkpoint."""
         message, rest = self.server.page(keys)
         return [rest, *split(message)]
 
@@ -124,6 +138,7 @@ class ReplayServer(Host):
         self.server.restore(b"".join(pieces))
 
     def report(self, actors: list[int]) -> ReplayReport:
+        """Tell the shard which actors are alive, by their incarnations, and return its report."""
         self.server.set_actors(actors)
         report = self.server.report()
         self._every_few_seconds(report.times, f"{report.table.size:,} steps in {report.table.bytes / 1e6:,.1f} MB")
@@ -131,6 +146,8 @@ class ReplayServer(Host):
 
 
 class Learner(Host):
+    """Hosts the learner."""
+
     def start(self, spec: RunSpec, incarnation: int, state: bytes | None, weights: bytes | None) -> None:
         from brickyard.cluster.learner_loop import LearnerLoop
 

@@ -1,4 +1,4 @@
-"""The learner's conversation with the replay shards, through Ray."""
+"""The loop in which the learner fetches samples from the replay shards, learns and publishes, through Ray."""
 
 import time
 from typing import Any
@@ -25,6 +25,8 @@ INLINE_BYTES = 90_000  # weights this small fit in a call, and cost less there t
 
 
 class LearnerLoop:
+    """Drives one `Learner`, while a second thread fetches its samples."""
+
     def __init__(self, spec: RunSpec, incarnation: int, state: bytes | None, weights: bytes | None) -> None:
         self._settings = spec.settings
         torch.backends.cudnn.benchmark = True
@@ -47,6 +49,7 @@ class LearnerLoop:
 
     @without_denormals()
     def run_for(self, control: LearnerControl) -> LearnerReport:
+        """Learn and publish weights for `control.seconds`, and return the learner's report."""
         self._shards = control.shards
         self.learner.use_cpus(self._spare.count(control.load, control.actors_load))
         learner, publish_seconds = self.learner, self._publish_seconds
@@ -64,7 +67,11 @@ class LearnerLoop:
         return learner.report()
 
     def _publish(self) -> None:
-        """One copy in the object store, which crosses the network once for each node. Its reference does the rounds."""
+        """Make the current weights the ones that the shards pass on to the actors.
+
+        Large weights go into the object store, and only their reference is passed on. They then cross the network once
+        for each node.
+        """
         weights = self.learner.weights()
         self.published = Weights(self.learner.version, weights if len(weights) < INLINE_BYTES else ray.put(weights))
         self._published_at = time.monotonic()
@@ -72,14 +79,14 @@ class LearnerLoop:
             shard.publish.remote(self.published)
 
     def _fetch(self) -> Any:
-        """One turn of asking the shards, on the prefetch thread."""
+        """Ask the shards for samples once, on the prefetch thread. Return the batches, or None if some are missing."""
         shards, client = self._shards, self._client
         self._calls = {shard: call for shard, call in self._calls.items() if shard in shards}
         for shard, handle in shards.items():
             if client.wants(shard) and shard not in self._calls:
                 request = client.request(shard, shards, self.published, self.learner.version)
                 self._calls[shard] = handle.sample.remote(request)
-        has_waited = False  # a queue does that before it says "not yet"
+        has_waited = False  # a queue waits by itself before it says "not yet"
         for shard, call in list(self._calls.items()):
             reply = self._shard_calls.answer(shard, call, WAIT_SECONDS)
             has_waited = self._queued and reply is not NoAnswer.EVER
@@ -88,7 +95,7 @@ class LearnerLoop:
                 del self._calls[shard]
         if replies := client.take(shards):
             before, self._fed_at = self._fed_at, time.monotonic()
-            # About twice for each sample: the limiter pauses no actor before a second one is due.
+            # Asking about twice for each reply is enough: the limiter pauses no actor before a second one is due.
             self._retry_seconds = min(max(RETRY_SECONDS, (self._fed_at - before) / 2), LONGEST_RETRY_SECONDS)
             return self.learner.unpack(replies, self._random)
         if not has_waited:

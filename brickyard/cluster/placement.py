@@ -1,4 +1,4 @@
-"""Where each role runs, and what it reserves there."""
+"""Decides where each role runs and what it reserves there, and creates its Ray actors."""
 
 from dataclasses import replace
 from typing import Any
@@ -19,8 +19,10 @@ HOSTS = {"learner": hosts.Learner, "replay": hosts.ReplayServer, "actor": hosts.
 
 
 class Placement:
+    """Knows what each role of one run needs, and what the cluster has free."""
+
     def __init__(self, cluster: Cluster, spec: RunSpec, replay_memory_bytes: int, code_location: CodeLocation) -> None:
-        """Raises BadInput if the cluster lacks a GPU that was asked for."""
+        """Work out what each role reserves. Raise BadInput if the cluster lacks a GPU that was asked for."""
         self._code_location = code_location
         self._classes: dict[str, Any] = {role: ray.remote(host) for role, host in HOSTS.items()}
         self._most_calls: dict[str, int] = {}
@@ -42,17 +44,20 @@ class Placement:
             "replay": {},
             "actor": {"CPU": 1},
         }
-        if not self.can_host("learner"):  # an autoscaler takes a kind of node that declares no memory for too small
+        # An autoscaler would never start a kind of node that declares no memory for a learner that asks for some.
+        if not self.can_host("learner"):
             del self.needs["learner"]["memory"]
         if cluster.own_cpus:  # nothing else competes for this Ray, and any number of actors must fit on it
             self.needs = {"learner": {"GPU": gpus}, "replay": {}, "actor": {}}
 
     def create(self, worker: Worker, run_name: str, incarnation: int, learner_node_id: str | None) -> Any:
+        """Create the worker's Ray actor and return its handle. Ray starts it once there is room."""
         needs = self.needs[worker.role]
         strategy: Any = "SPREAD" if worker.role == "actor" else "DEFAULT"
         if worker.role == "replay" and learner_node_id:
             strategy = NodeAffinitySchedulingStrategy(learner_node_id, soft=False)  # Ray overrides a soft wish
-        hide_gpus = not needs.get("GPU") and (self._hide_gpus or worker.role == "replay")  # it runs no code of a user's
+        # A shard runs none of the user's code, so it never has a use for a GPU.
+        hide_gpus = not needs.get("GPU") and (self._hide_gpus or worker.role == "replay")
         options = self._classes[worker.role].options(
             name=f"{run_name}/{worker}#{incarnation}",
             num_cpus=needs.get("CPU", 0),
@@ -61,30 +66,30 @@ class Placement:
             scheduling_strategy=strategy,
             runtime_env=None if hide_gpus or needs.get("GPU") else {"env_vars": RAY_LEAVES_GPUS_VISIBLE},
             max_restarts=0,
-            enable_task_events=False,  # a record of each call, which tells nothing and costs every worker
+            enable_task_events=False,  # Ray's record of each call tells nothing and slows every worker
             max_concurrency=self._most_calls.get(worker.role, 1),
             _labels={"brickyard-run": run_name, "brickyard-role": worker.role},
         )
         return options.remote(str(worker), self._code_location, hide_gpus)
 
     def equip_learner(self, spec: RunSpec) -> RunSpec:
-        """The learner's spec, which keeps it off a GPU that is another run's."""
+        """Return the spec for the learner. Its device is the CPU if no GPU is reserved, as others may hold them."""
         settings = spec.settings
         if not self.needs["learner"]["GPU"]:
             settings = replace(settings, learner=replace(settings.learner, device="cpu"))
         return replace(spec, settings=settings)
 
     def lacking(self, role: str) -> list[str]:
-        """The resources of which the whole cluster has too little free for one more of this role."""
+        """Return the resources of which the whole cluster has too little free for one more of this role."""
         free = ray.available_resources()
         return [name for name, amount in self.needs[role].items() if free.get(name, 0) < amount]
 
     def most_actors(self) -> int:
-        """How many would fit beside the learner if the run had the cluster to itself."""
+        """Return how many actors would fit beside the learner if the run had the cluster to itself."""
         return int(ray.cluster_resources().get("CPU", 0) - self.needs["learner"].get("CPU", 0))
 
     def can_host(self, role: str) -> dict[str, int]:
-        """The nodes that would suit this role if they were empty: their memory in bytes, by id."""
+        """Return the nodes that would suit this role if they were empty, as their memory in bytes by node id."""
         needs = self.needs[role].items()
         nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
         return {
@@ -92,11 +97,13 @@ class Placement:
         }
 
     def wants(self, role: str) -> str:
+        """Say in words what this role reserves, such as "1 CPU, 2 GB"."""
         needs = self.needs[role].items()
         return ", ".join(f"{n / 1e9:.2g} GB" if name == "memory" else f"{n:g} {name}" for name, n in needs if n)
 
     @staticmethod
     def inventory() -> str:
+        """Say in words how many CPUs and GPUs the cluster has, and how many are free."""
         total, free = (has | {"GPU": cuda_gpus(has)} for has in (ray.cluster_resources(), ray.available_resources()))
         counts = (f"{total.get(name, 0):g} {name} ({free.get(name, 0):g} free)" for name in ("CPU", "GPU"))
         return f"{' and '.join(counts)} on {sum(node['Alive'] for node in ray.nodes())} node(s)"

@@ -1,7 +1,7 @@
-"""The replay server's host for a queue, where every role waits for another in turn.
+"""Hosts the replay server of an on-policy run, whose queue makes every role wait for another in turn.
 
-It keeps a "pause" or a "not yet" back for a while, and answers as soon as there is something better to say. Asking
-again and again cost a small PPO run a quarter of its CPU time.
+The host keeps a "pause" or a "not yet" back for a while, and answers as soon as there is something better to say.
+Asking again and again would cost a small PPO run a quarter of its CPU time.
 """
 
 import asyncio
@@ -15,11 +15,13 @@ from brickyard.core.messages import InsertReply, NotYet, SampleRequest, Served, 
 from brickyard.core.segments import pack_segments
 
 HOLD_SECONDS = 0.25
-MOST_CALLS = 100_000  # at a time. Each actor may have one waiting, and the driver's must still get in
+MOST_CALLS = 100_000  # calls at a time: each actor may have one waiting, and the driver's must still get in
 NO_SEGMENTS = pack_segments([])
 
 
 class News:
+    """Wakes the calls that are waiting for something to change."""
+
     def __init__(self) -> None:
         self._event = asyncio.Event()
 
@@ -28,6 +30,7 @@ class News:
         self._event.clear()
 
     async def comes_by(self, deadline: float) -> bool:
+        """Wait until `tell` is called or the deadline passes. Return whether it was called."""
         with suppress(TimeoutError):
             async with asyncio.timeout(deadline - time.monotonic()):
                 return await self._event.wait()
@@ -35,6 +38,8 @@ class News:
 
 
 class ReplayServer(hosts.ReplayServer):
+    """Hosts a queue, and holds back each refusal for up to `HOLD_SECONDS`."""
+
     def __init__(self, title: str, code_location: CodeLocation, hide_gpus: bool) -> None:
         super().__init__(title, code_location, hide_gpus)
         self._for_actors, self._for_learner = News(), News()
@@ -62,6 +67,6 @@ class ReplayServer(hosts.ReplayServer):
                 return reply
 
     async def publish(self, weights: Weights) -> None:
-        """They go with the learner's request that is waiting here, or else with its next."""
+        """Take new weights, which join the learner's request that is waiting here, or else its next."""
         self._published = weights
         self._for_learner.tell()

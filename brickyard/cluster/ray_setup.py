@@ -1,4 +1,4 @@
-"""Making Ray ready for a run."""
+"""Makes Ray ready for a run, and builds the supervisor that trains on it."""
 
 import os
 import secrets
@@ -31,7 +31,10 @@ from brickyard.training.run import Run, Setup
 def ray_setup(
     plan: Plan, address: str | None, code: UsersCode, replay_bytes: int | None, say: Callable[[str], None]
 ) -> Iterator[Setup]:
-    """The replay's ceiling, unless given, follows from the cluster's nodes."""
+    """Start, join or borrow a Ray for the length of the block, and yield what a run needs to train on it.
+
+    `replay_bytes` is the replay's ceiling. If it is None, the ceiling follows from the cluster's nodes.
+    """
     settings, forks = plan.spec.settings, None
     with ExitStack() as stack:
         if ray.is_initialized() and address in (None, "auto", os.environ.get("RAY_ADDRESS"), running_ray().address):
@@ -58,6 +61,7 @@ def ray_setup(
 
 
 def _supervise(cluster: Cluster, placement: Placement, forks: ForkServer | None, run: Run) -> Supervisor:
+    """Name the run on the cluster, connect its gauges and its control actor, and return its supervisor."""
     torch.set_num_threads(1)
     lengthen_job_stop(run.warn)
     run.spec = replace(run.spec, acting_in_numpy=acting_in_numpy(run.spec))

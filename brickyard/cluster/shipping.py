@@ -1,4 +1,4 @@
-"""Taking the user's modules and data files to the workers."""
+"""Takes the user's modules and data files to the workers on other nodes."""
 
 import importlib.util
 import os
@@ -20,11 +20,13 @@ GITIGNORE = ".gitignore"
 
 @dataclass(frozen=True)
 class UsersCode:
+    """Names the folder of the user's modules, and the data files in it that the workers need."""
+
     folder: Path
-    data_files: list[Path]  # relative to it
+    data_files: list[Path]  # relative to the folder
 
     def modules(self) -> list[Path]:
-        """Each module or package directly in the folder that trying the environment imported."""
+        """Return each module or package directly in the folder that this process has imported."""
         paths = set()
         for name, module in list(sys.modules.items()):
             if "." not in name and name not in ("brickyard", SCRIPT) and (spec := getattr(module, "__spec__", None)):
@@ -34,7 +36,7 @@ class UsersCode:
 
     @contextmanager
     def as_py_modules(self) -> Iterator[list[str]]:
-        """Our package, and a copy of the user's files in the places that they have beside each other."""
+        """Yield two folders for Ray to upload: our package, and links to the user's files in their own layout."""
         with scratch_folder() as scratch:
             (parcel := scratch / PARCEL).mkdir()
             (parcel / (HAS_DATA if self.data_files else ".no-data")).touch()  # Ray refuses an empty folder
@@ -74,12 +76,13 @@ def _unignored_files(path: Path, rules: list[tuple[Path, GitIgnoreSpec]]) -> Ite
 
 @dataclass(frozen=True)
 class CodeLocation:
-    """What a worker needs in order to find the user's code."""
+    """Tells a worker where to find the user's code."""
 
-    folder: str | None  # where it is, if it has not been shipped
+    folder: str | None  # where the code is, or None if it has been shipped
     script_objects: dict[str, bytes]
 
     def make_importable(self) -> None:
+        """Set this worker's import path and working folder so that it finds the user's modules and files."""
         if self.folder and Path(self.folder).is_dir():
             os.chdir(self.folder)
         use_modules_in(Path.cwd())

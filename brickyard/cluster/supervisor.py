@@ -1,4 +1,4 @@
-"""The back end on Ray: it keeps short calls queued on every worker, and reads their answers as heartbeats."""
+"""The back end on Ray, which keeps short calls queued on every worker and reads their answers as heartbeats."""
 
 import math
 import time
@@ -29,16 +29,24 @@ FAREWELL_SECONDS = 10.0
 
 
 def call_seconds(actors: int) -> float:
-    """Of an actor's `run_for`. The driver hears 16 answers a second while calls are short, and at most 200."""
+    """Return how long one call of an actor's `run_for` lasts in a fleet of this size.
+
+    The driver then hears 16 answers a second while calls are short, and at most 200.
+    """
     return max(CALL_SECONDS, min(actors / 16, 2), actors / 200)
 
 
 def message_seconds(actors_per_shard: float) -> float:
-    """A call costs far more than its segments. But for full outboxes a shard hears 25 a second, and at most 100."""
+    """Return how long an actor plays between messages, since a call costs far more than the segments in it.
+
+    Unless outboxes fill sooner, a shard then hears 25 messages a second, and at most 100.
+    """
     return max(0.1, min(actors_per_shard / 25, 1), actors_per_shard / 100)
 
 
 class Supervisor:
+    """Implements `training.backend.Backend` over a fleet of Ray actors."""
+
     def __init__(self, run: Run, runtime: "RayRuntime", placement: "Placement", name: str) -> None:
         self._run = run
         self._runtime = runtime
@@ -89,6 +97,7 @@ class Supervisor:
         self._fleet.close()
 
     def _turn(self, actors: int, learning_seconds: float) -> None:
+        """Start missing workers, top up every worker's calls, and take the answers that have come."""
         self._fleet.staff(actors)
         self._call_learner(learning_seconds)
         self._poll_shards()
@@ -104,6 +113,7 @@ class Supervisor:
         return Page(b"".join(pieces), rest)
 
     def _capped(self, seconds: float) -> float:
+        """Shorten a call's length so that its answer comes well within `cluster.silence_seconds`."""
         return min(seconds, self._run.settings.cluster.silence_seconds / 4)
 
     def _call_learner(self, seconds: float) -> None:
@@ -125,7 +135,7 @@ class Supervisor:
                     process.calls.append(process.handle.report.remote(alive))
 
     def _call_actors(self, actors: int) -> None:
-        """Those from number `actors` up are told to leave."""
+        """Top up each actor's queue of calls. Actors whose index is `actors` or more are told to leave."""
         run, fleet, settings = self._run, self._fleet, self._run.settings
         seconds = self._capped(call_seconds(settings.actors.count))
         # The ladder is spread over the actors that found a place, so it has both its ends on any cluster.
@@ -148,6 +158,7 @@ class Supervisor:
                 process.farewell = process.calls[-1] if leave else None
 
     def _hear(self, worker: Worker, answer: Any) -> None:
+        """Pass a worker's report to the run, and keep what `status` shows of it."""
         process = worker.process
         assert process
         if worker.role == "actor":

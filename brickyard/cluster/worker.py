@@ -1,4 +1,4 @@
-"""One place in a run, and the processes that fill it one after another."""
+"""The driver's records of its workers, and of the processes that do each one's job in turn."""
 
 import time
 from collections import deque
@@ -20,14 +20,14 @@ LONGEST_BACKOFF_SECONDS = 8.0
 
 @dataclass
 class Process:
-    """A Ray actor. It is pending until it has a location, and starting until it is ready."""
+    """Tracks one Ray actor, which is pending until it has a location, and then starting until it is ready."""
 
     handle: Any
     incarnation: int
-    calls: deque[Any]  # unanswered, oldest first
+    calls: deque[Any]  # its unanswered calls, oldest first
     heard_at: float = field(default_factory=time.monotonic)
     location: Location | None = None
-    startup: Iterator[list[Any] | Future] | None = None  # what makes it ready: calls, or reading from the disk
+    startup: Iterator[list[Any] | Future] | None = None  # the steps of its start: calls, or reads from the disk
     reading: Future | None = None
     origin: str = ""  # where its state came from
     ready_at: float | None = None
@@ -40,12 +40,14 @@ class Process:
 
 @dataclass
 class Worker:
+    """Tracks one job in a run, such as `actor-3`, across the processes that do it one after another."""
+
     role: Role
     index: int
     process: Process | None = None
     restarts: int = 0
-    lost_at: float | None = None  # until its replacement is ready
-    not_before: float = 0.0
+    lost_at: float | None = None  # when its process was lost, until the replacement is ready
+    not_before: float = 0.0  # the earliest time at which to start the next process
     _error_times: list[float] = field(default_factory=list)
     _wasted_lives: int = 0
 
@@ -54,14 +56,16 @@ class Worker:
 
     @property
     def placed(self) -> Process | None:
+        """Return its process if Ray has started that on a node."""
         return self.process if self.process and self.process.location else None
 
     @property
     def ready(self) -> Process | None:
+        """Return its process if that has finished starting."""
         return self.process if self.process and self.process.ready_at is not None else None
 
     def lose(self, now: float, cause: str, raised: bool, max_errors: int, work_kept: bool) -> None:
-        """Count a failure and set the back-off, or give up.
+        """Count the loss of its process and set the wait before the next, or raise RunFailed to give up.
 
         An exception is a bug until shown otherwise, so few are forgiven. A death or a silence is usually the machine's
         doing, so any number are, as long as the worker gets something done in between.
@@ -82,6 +86,7 @@ class Worker:
         self.not_before = now + min(0.25 * (2**self._wasted_lives - 1), LONGEST_BACKOFF_SECONDS)
 
     def describe(self) -> Status:
+        """Return its entry in the `workers` of a status."""
         assert self.process and self.process.location
         where = {"node": self.process.location.node, "pid": self.process.location.pid}
         return {"role": self.role, "index": self.index, **where, "restarts": self.restarts, **self.process.details}

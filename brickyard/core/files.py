@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves the old content or the new, never a mixture."""
+"""Writes files so that a crash leaves the old content or the new, never a mixture."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from brickyard.core.errors import BadInput
 
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
-    """Replace `path`. A durable write also survives a power cut, at the price of waiting for the disk."""
+    """Replace the file's content in one step. A `durable` write waits for the disk, and so survives a power cut."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
@@ -30,7 +30,10 @@ def write_json(path: Path, value: Any, *, durable: bool = True) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """For a file that the user asked for: an empty one to write, which takes its place if the block succeeds."""
+    """Yield an empty file to write, which replaces `path` if the block succeeds.
+
+    This is for a file that the user named, so a path that cannot be written raises BadInput.
+    """
     if path.is_dir():
         raise BadInput(f"{path} is a folder; name a file")
     partial = path.with_name(f".{path.name}.partial")

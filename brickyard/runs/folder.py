@@ -1,4 +1,4 @@
-"""A run's folder: who is driving it, what it says of itself, and the requests left for its driver."""
+"""A run's folder, which shows whether a driver is running, holds its status, and takes requests for it."""
 
 import fcntl
 import hashlib
@@ -29,7 +29,7 @@ STATUS_BYTES = 256 * 1024  # enough for about 500 actors of 16 environments
 
 @dataclass(frozen=True)
 class Request:
-    """What `scale` and `stop` ask of a driver."""
+    """Holds what `scale` and `stop` ask of a driver."""
 
     actors: int | None = None
     stop: bool = False
@@ -37,7 +37,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Record:
-    """`run.json`: how the run was last started."""
+    """Holds the content of `run.json`, which says how the run was last started."""
 
     local: bool
     code_folder: str  # where the user's own modules are
@@ -45,6 +45,8 @@ class Record:
 
 
 class RunFolder:
+    """Gives the driver and the commands access to one run's files."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
         self.config = self.path / "config.toml"
@@ -99,11 +101,14 @@ class RunFolder:
 
     @contextmanager
     def driving(self) -> Iterator[None]:
-        """Be this run's one driver. The system frees the lock however the process ends."""
+        """Make this process the run's one driver for the length of the block, or raise BadInput.
+
+        The system frees the lock however the process ends.
+        """
         self._check_lasting()
         with self._refusing_if_unwritable():
             self.path.mkdir(parents=True, exist_ok=True)
-            self._request.reserve()  # before the lock, as whoever sees the run live may send one
+            self._request.reserve()  # before the lock is taken, as a request may follow that at once
             lock = self._lock.open("a")
         with lock:
             for _ in range(20):  # `status` takes the lock too, for an instant
@@ -114,11 +119,12 @@ class RunFolder:
             else:
                 raise BadInput(f"another driver is running {self.path}; `stop` it first")
             self._lock.touch()
-            self.take_requests()  # they were meant for a driver that is gone
+            self.take_requests()  # drops any that were meant for a driver that is gone
             with self._keeping_room_for_status(), self._listed():
                 yield
 
     def is_live(self) -> bool:
+        """Return whether a driver holds the run's lock."""
         try:
             with self._lock.open() as lock:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -142,6 +148,7 @@ class RunFolder:
             self._status.unlink(missing_ok=True)  # it is out of date, and readers prefer it
 
     def status(self) -> Status:
+        """Return the run's latest status. Its state is `lost` if the driver died while it was running."""
         live = self.is_live()  # asked first: a driver writes its last status before it lets go
         status: Status = {
             "state": "running",
@@ -164,6 +171,7 @@ class RunFolder:
         return status if live else without_driver(status)
 
     def send(self, request: Request) -> None:
+        """Leave a request for the driver. This needs no free space on the disk."""
         if not self.is_live():
             raise BadInput(f"{self.path} is not running: its state is {self.status()['state']}")
         with self._request.editing() as line:
@@ -220,7 +228,10 @@ class RunFolder:
 
     @contextmanager
     def _listed(self) -> Iterator[None]:
-        """The list only saves naming the folder, so a run goes ahead where the cache is read-only."""
+        """Keep the run in this user's list of live runs for the length of the block.
+
+        The list only saves naming the folder, so a run goes ahead where the cache is read-only.
+        """
         entry = _live_list() / hashlib.sha256(os.fsencode(self.path)).hexdigest()[:16]
         with suppress(OSError):
             entry.parent.mkdir(parents=True, exist_ok=True)
@@ -233,7 +244,7 @@ class RunFolder:
 
 
 def begun_run(out: Path | None, resume: bool) -> RunFolder | None:
-    """The run that `train` is to continue; or None, if `out` is fit for a new one."""
+    """Return the run in `out` that `train` is to continue, or None if a new one may be written there."""
     if resume and not out:
         raise BadInput("--resume needs --out, the folder in which to look for the run")
     if out and resume and RunFolder(out).holds_a_run:
@@ -253,19 +264,19 @@ def new_folder(source: str) -> Path:
 
 
 def limit_shares(status: Status) -> dict[str, float]:
-    """How much of each of its limits a run has used."""
+    """Return the share of each of its limits that a run has used."""
     done = {"steps": status["steps"], "episodes": status["episodes"], "minutes": status["seconds"] / 60}
     return {unit: min(1.0, count / limit) for unit, count in done.items() if (limit := status["limits"][unit])}
 
 
 def without_driver(status: Status) -> Status:
-    """What a run's last status means once its driver is gone."""
+    """Return a run's last status as it stands once its driver is gone: a running run is then `lost`."""
     lost: Status = {"state": "lost", "reason": "its driver died", "workers": [], "dashboard_url": None}
     return status | lost if status["state"] == "running" else status
 
 
 def the_live_run() -> RunFolder:
-    """The one run that this user is driving on this machine."""
+    """Return the one run that this user is driving on this machine. Raise BadInput if there is not exactly one."""
     live = [folder for folder in map(RunFolder, sorted(_live_list().glob("*"))) if folder.is_live()]
     if not live:
         raise BadInput("no run is live on this machine; name a run's folder, or give --address")

@@ -1,4 +1,4 @@
-"""What a run writes and says about itself. No failure to do so ends the run: training is worth more."""
+"""Writes and shows what a run says about itself. No failure to do so ends the run: training is worth more."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -18,11 +18,15 @@ EventKind = Literal[
 
 
 class Watcher(Protocol):
+    """Shows a run's status and messages to the user, as the terminal's display does."""
+
     def show(self, status: Status) -> None: ...
     def say(self, kind: str, message: str) -> None: ...
 
 
 class RunLogger:
+    """Sends a run's events, metrics and status to its folder, its loggers and its watcher."""
+
     def __init__(self, folder: RunFolder, totals: Totals, logs: Logs, watcher: Watcher) -> None:
         self._folder = folder
         self._totals = totals
@@ -42,6 +46,7 @@ class RunLogger:
                 self.warn(f"training goes on without Weights & Biases: {error}")
 
     def event(self, kind: EventKind, message: str, aloud: bool = True, **details: Any) -> None:
+        """Add a line to `events.jsonl`, and show its message unless `aloud` is False."""
         if aloud:
             self._watcher.say(kind, message)
         position = {"seconds": round(self._totals.seconds, 2), "steps": self._totals.steps}
@@ -80,12 +85,14 @@ class RunLogger:
 
     @contextmanager
     def surviving_the_disk(self) -> Iterator[None]:
+        """Turn an OSError in the block into one warning, so that training goes on."""
         try:
             yield
         except OSError as error:
             self.warn_once(f"cannot write to the run's folder ({error.strerror}); training goes on")
 
     def _on_loggers(self, action: Callable[[Logger], None]) -> None:
+        """Apply the action to each logger, and drop any that fails for a reason other than the disk."""
         for logger in list(self._loggers):
             try:
                 with self.surviving_the_disk():

@@ -1,4 +1,4 @@
-"""Running one of our own commands in another process, which leaves its outcome in a file."""
+"""Runs one of our own commands in another process, which leaves its outcome in a file."""
 
 import json
 import os
@@ -19,12 +19,14 @@ OUTCOME_VARIABLE = "BRICKYARD_OUTCOME_FD"
 
 
 class Command:
+    """Holds a `brickyard` command that runs in a process of its own."""
+
     def __init__(
         self, arguments: list[object], cwd: Path, log: IO | None = None, variables: dict[str, str] | None = None
     ) -> None:
-        """It imports what this process does, and gets no signal that is meant for this process's group."""
+        """Start the command. It imports what this process does, and gets no signal meant for this process's group."""
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `outcome`)
-        pickle.dump(script_objects.pickled(), self._file)  # the file takes these there, and the outcome back
+        pickle.dump(script_objects.pickled(), self._file)  # the command reads these, then writes its outcome
         self._file.seek(0)
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "brickyard", *map(str, arguments)],
@@ -38,13 +40,13 @@ class Command:
         )
 
     def kill(self) -> None:
-        """With its own children."""
+        """Kill the command and its children."""
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.outcome()
 
     def outcome(self) -> dict[str, Any]:
-        """Wait for the end. Returns its `result`, if it has one, or its `error`."""
+        """Wait for the command to end. Return a dict with its `result`, if it has one, or its `error`."""
         status = self.process.wait()
         with self._file as file, suppress(ValueError):  # it died before it could say
             file.seek(0)
@@ -55,7 +57,7 @@ class Command:
 
 @contextmanager
 def leaving_outcome() -> Iterator[dict[str, Any]]:
-    """The other side: what is put in the dict reaches the `Command` that started this process, if one did."""
+    """Yield a dict whose content goes back to the `Command` that started this process, if one did."""
     descriptor, outcome = os.environ.pop(OUTCOME_VARIABLE, None), dict[str, Any]()
     if descriptor is None:
         yield outcome
