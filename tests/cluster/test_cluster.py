@@ -10,7 +10,6 @@ import socket
 import subprocess
 import sys
 import time
-import urllib.request
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +18,7 @@ import pytest
 import ray
 import safetensors.numpy
 import torch
+from ray.core.generated.gcs_pb2 import ActorTableData
 
 from benchmarks.harness import LAUNCH, Driver, assignments, brickyard, role, survivors
 from brickyard import train as train_in_python
@@ -65,12 +65,10 @@ def visible_gpus(status):
     }
 
 
-def dashboard_page(cluster, path):
-    token = Path(os.environ["RAY_AUTH_TOKEN_PATH"]).read_text()
-    request = urllib.request.Request(
-        f"http://{cluster.head_node.webui_url}/{path}", headers={"Authorization": f"Bearer {token}"}
-    )
-    return json.load(urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request))
+def labels_of(host):
+    """From Ray's table of actors, as its dashboard leaves them out."""
+    record = ray._private.state.state._connect_and_get_accessor().get_actor_info(host._actor_id)
+    return dict(ActorTableData.FromString(record).labels)
 
 
 def ratio_from_now(driver):
@@ -98,8 +96,7 @@ def test_scaling_keeps_the_ladder_the_ratio_and_every_step(launch, cluster):
         assert "runtime_resources" in ask(learner, lambda _: __import__("brickyard").__file__)  # not this checkout
         assert "other code" not in driver.output
         assert visible_gpus(status) == {"learner": {""}, "replay": {""}, "control": {""}, "actor": {""}}
-        listed = dashboard_page(cluster, f"logical/actors/{learner._actor_id.hex()}")["data"]["detail"]
-        assert listed["labels"] == {"brickyard-run": status["cluster_name"], "brickyard-role": "learner"}
+        assert labels_of(learner) == {"brickyard-run": status["cluster_name"], "brickyard-role": "learner"}
         assert {node_of(shard) for shard in hosts(status, "replay")} == {node_of(learner)}
         assert len({node_of(actor) for actor in hosts(status, "actor")}) == 2
 
