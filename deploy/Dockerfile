@@ -1,5 +1,5 @@
 # The image for deploy/rayjob.yaml. From the clone: docker build -f deploy/Dockerfile -t brickyard:0.3.2 .
-# Never built.
+# A torch for CUDA 13 needs NVIDIA's driver 580 or later on the GPU's node. This file has never been built.
 FROM python:3.11-slim
 
 # KubeRay's probes may call wget.

@@ -1,4 +1,4 @@
-# A run on Kubernetes, with the KubeRay operator. Push the image of deploy/Dockerfile and name it below, then:
+# A run on Kubernetes, with KubeRay 1.5.1 or later. Push the image of deploy/Dockerfile and name it below, then:
 #
 #   kubectl apply -f deploy/volume.yaml -f deploy/rayjob.yaml
 #
@@ -11,16 +11,13 @@ metadata:
 spec:
   entrypoint: brickyard train apex --actors 56 --device cuda --address auto --out /runs/apex --resume
   backoffLimit: 10
-  runtimeEnvYAML: |
-    env_vars:
-      RAY_JOB_STOP_WAIT_TIME_S: "120"
   shutdownAfterJobFinishes: true
   rayClusterSpec:
-    rayVersion: "2.61.0"
+    rayVersion: "2.61.0"  # the image's, which constraints.txt sets
     enableInTreeAutoscaling: true  # `brickyard scale` then brings nodes and frees them
     autoscalerOptions:
       version: v2  # which lets a run see that a GPU node is on its way
-    authOptions:
+    authOptions:  # an older KubeRay does not know this
       mode: token
     headGroupSpec:
       rayStartParams:

@@ -23,6 +23,7 @@ set -euo pipefail
 out=${1:?usage: sbatch deploy/slurm.sh RUN_FOLDER [ARGUMENTS OF train]}
 shift
 export PATH=$PWD/.venv/bin:$PATH RAY_USAGE_STATS_ENABLED=0
+export RAY_AUTH_MODE=${RAY_AUTH_MODE:-token} # before 2.61, Ray would otherwise ask for no token
 address=$(hostname):$((20000 + SLURM_JOB_ID % 10000))
 driver='' out_of_time=''
 trap 'out_of_time=yes; [[ -z $driver ]] || kill -TERM "$driver"' USR1

@@ -56,7 +56,7 @@ def own_ray(
     config. So the daemons get a scratch HOME with an empty one, and the workers get the real HOME back.
     """
     home = Path.home()
-    token_mode = {"RAY_AUTH_MODE": os.environ.get("RAY_AUTH_MODE", "token")}  # older releases ask for none by default
+    token_mode = {"RAY_AUTH_MODE": os.environ.get("RAY_AUTH_MODE", "token")}  # the default only from Ray 2.61 on
     with scratch_folder() as scratch, ray_internals.configured_by(token_mode):
         (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
         private = {
@@ -99,6 +99,7 @@ def joined_ray(address: str, py_modules: list[str] | None) -> Iterator[Cluster]:
             raise BadInput(
                 f"the Ray cluster at {address} needs its authentication token, and this machine has none or another: "
                 "copy ~/.ray/auth_token from the head, or set RAY_AUTH_TOKEN_PATH"
+                " (before Ray 2.61, set RAY_AUTH_MODE=token too)"
             ) from error
         except (ConnectionError, RuntimeError) as error:
             raise BadInput(f"cannot join the Ray cluster at {address}: {error}") from error

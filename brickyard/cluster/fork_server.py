@@ -28,7 +28,7 @@ from brickyard.core.scratch import scratch_folder
 from brickyard.core.user_code import OUR_ROOT
 from brickyard.training.resources import can_fork_workers
 
-# Older releases of Ray hide the GPUs from every worker that holds none, whatever `cluster.hide_gpus` says.
+# Ray 2.55 would hide the GPUs from every worker that holds none, whatever `cluster.hide_gpus` says.
 RAY_LEAVES_GPUS_VISIBLE = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 WORKER_ENVIRONMENT = {
     **RAY_LEAVES_GPUS_VISIBLE,
