@@ -95,13 +95,14 @@ def joined_ray(address: str, py_modules: list[str] | None) -> Iterator[Cluster]:
     with _session():
         try:
             context = _init(address, runtime_env)
-        except ray.exceptions.AuthenticationError as error:
-            raise BadInput(
-                f"the Ray cluster at {address} needs its authentication token, and this machine has none or another: "
-                "copy ~/.ray/auth_token from the head, or set RAY_AUTH_TOKEN_PATH"
-                " (before Ray 2.61, set RAY_AUTH_MODE=token too)"
-            ) from error
-        except (ConnectionError, RuntimeError) as error:
+        except (ray.exceptions.AuthenticationError, ConnectionError, RuntimeError) as error:
+            # Older releases report a refused token as a failure to connect, and name it only in the cause.
+            if isinstance(error, ray.exceptions.AuthenticationError) or "InvalidAuthToken" in str(error.__cause__):
+                raise BadInput(
+                    f"the Ray cluster at {address} needs its authentication token, and this machine has none or "
+                    "another: copy ~/.ray/auth_token from the head, or set RAY_AUTH_TOKEN_PATH (before Ray 2.61, set "
+                    "RAY_AUTH_MODE=token too)"
+                ) from error
             raise BadInput(f"cannot join the Ray cluster at {address}: {error}") from error
         yield _describe(context, None)
 

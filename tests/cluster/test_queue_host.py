@@ -17,7 +17,7 @@ def roles():
     settings = {"algorithm.rollouts_per_update": 2, "algorithm.rollout_steps": 1, "algorithm.max_lag": 0}
     _, server, actor = roles_for(spec_for("CartPole-v1", settings | {"actors.envs": 2}, "ppo"))
     actor.step(epsilons(0, 2))
-    host = ReplayServer("replay-0", None)
+    host = ReplayServer("replay-0", None, hide_gpus=False)
     host.server = server
     return host, actor.take_message()
 
