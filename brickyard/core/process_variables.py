@@ -13,7 +13,10 @@ NO_GPUS = {"CUDA_VISIBLE_DEVICES": ""}  # CUDA reads it once, when a process fir
 
 def same_imports() -> dict[str, str]:
     """Return the variable with which another Python finds the modules that this one does."""
-    return {"PYTHONPATH": os.pathsep.join([*(str(Path(entry).absolute()) for entry in sys.path), str(OUR_ROOT)])}
+    folders = [str(Path(entry).absolute()) for entry in sys.path]
+    if str(OUR_ROOT) not in folders:  # a clone's top, which goes first so that no other installed Brickyard wins
+        folders.insert(0, str(OUR_ROOT))
+    return {"PYTHONPATH": os.pathsep.join(folders)}
 
 
 @contextmanager
