@@ -1,4 +1,4 @@
-"""The role that plays: a vector of environments, one forward pass for a step of them all, and an outbox of segments."""
+"""The actor, which plays a vector of environments and collects their experience as segments."""
 
 import importlib
 import pickle
@@ -21,6 +21,7 @@ from brickyard.networks.policies import Exploration, Policy
 
 
 def _policy_and_estimator(spec: RunSpec) -> tuple[Policy, Any]:
+    """Return the policy, and the function that estimates new steps' errors if the algorithm has one."""
     if spec.acting_in_numpy:
         return pickle.loads(spec.acting_in_numpy)
     from brickyard.algorithms.registry import build_algorithm
@@ -30,6 +31,11 @@ def _policy_and_estimator(spec: RunSpec) -> tuple[Policy, Any]:
 
 
 class Actor:
+    """Steps several environments with one forward pass, and keeps the finished segments in an outbox.
+
+    It sends nothing itself: the back end gives it weights and tickets, and takes its messages and reports.
+    """
+
     def __init__(self, spec: RunSpec, incarnation: int, clock: Clock, envs: Environments | None = None) -> None:
         settings, count = spec.settings, spec.data.most_in_play(spec.settings.actors.envs)
         self.policy, estimator = _policy_and_estimator(spec)
@@ -95,13 +101,19 @@ class Actor:
                     self._end_episode(env, ladder, cut_off or bool(time_step.truncated[row]), info)
 
     def epsilons(self, ladder: Epsilons) -> Epsilons:
-        """A stochastic policy explores by itself, and then all environments are alike."""
+        """Return the epsilons to act with: the ladder's, or zeros for a stochastic policy, which explores by itself.
+
+        With a stochastic policy all environments are alike, so they all count towards the score.
+        """
         if not self.policy.stochastic:
             return ladder
         return Epsilons(np.zeros_like(ladder.values), np.ones_like(ladder.scored))
 
     def hold(self, tickets: Sequence[Ticket]) -> None:
-        """Give up the work whose tickets are void, and start on each new ticket whose weights are here."""
+        """Take the full list of this actor's tickets, each of which permits it to play one on-policy trajectory.
+
+        Trajectories whose tickets are no longer listed are dropped. A new ticket is started once its weights are here.
+        """
         for env in self._schedule.hold(
             [ticket for ticket in tickets if self.version and ticket.version <= self.version]
         ):
@@ -121,7 +133,7 @@ class Actor:
         self.version = version
 
     def flush(self) -> None:
-        """Put unfinished experience in the outbox too, as far as it is of any use."""
+        """Cut the steps that are in no segment yet into the outbox. Unfinished on-policy trajectories stay out."""
         for env in np.flatnonzero(self._builder.unsent).tolist():
             self._cut(env, everything=True, ended=False, used_up=False)
 
@@ -137,6 +149,7 @@ class Actor:
             self._warnings.append(message)
 
     def report(self, ladder: Epsilons, with_observation: bool = False) -> ActorReport:
+        """Return the steps, episodes, times and warnings since the last report."""
         steps, self._reported_steps = self.steps - self._reported_steps, self.steps
         episodes, warnings, self._episodes, self._warnings = self._episodes, self._warnings, [], []
         epsilons, seen = (

@@ -1,4 +1,4 @@
-"""A vector of environments, which checks and copies all that they return."""
+"""A vector of Gymnasium environments, which checks and copies everything that they return."""
 
 import math
 from collections import Counter
@@ -28,7 +28,7 @@ from brickyard.core.settings import AtariSettings, EnvSettings
 from brickyard.core.spaces import Spaces
 from brickyard.core.stalls import calls_the_environment
 
-_open_copies: Counter[str] = Counter()  # in this process, by id
+_open_copies: Counter[str] = Counter()  # how many copies of each environment id are open in this process
 
 
 def make_environments(
@@ -39,15 +39,16 @@ def make_environments(
     alone: bool = False,
     like: Spaces | None = None,
 ) -> Environments:
-    """Make `count` copies, whose observations and actions are calibrated `like` those of a run.
+    """Make `count` copies of an environment, with the observation origin and action scale of the spaces `like`.
 
-    One that must be `alone` in its process gets another process, if a copy is open in this one or has used it up.
+    `alone` says that a process can hold only one copy. The environment then runs in a helper process if this process
+    has a copy open, or has closed one and cannot make another.
     """
     if rules := atari_rules(env, atari.preprocess):
         return AtariGames(rules, count, atari)
     if alone and env.id in _open_copies and not comes_with_gymnasium(env.id):
         if not _open_copies[env.id]:
-            with suppress(Exception):  # some simulators start once in a process. Any other error comes again there
+            with suppress(Exception):  # some simulators start only once per process; other errors recur in the helper
                 return GymnasiumEnvironments(env, count, info_keys, like)
         return EnvironmentsElsewhere(GymnasiumEnvironments, env, count, info_keys, like)
     return GymnasiumEnvironments(env, count, info_keys, like)
@@ -77,7 +78,10 @@ def numbers_in(info: Any, prefix: str = "") -> dict[str, float]:
 
 
 class GymnasiumEnvironments:
-    """Copies of one Gymnasium environment. Its `spaces` get their masks at the first reset, which shows the `info`."""
+    """Several copies of one Gymnasium environment, each of which is reset when its episode ends.
+
+    `spaces` includes action masks only after the first reset, because that reset's `info` may be what shows them.
+    """
 
     def __init__(
         self,
@@ -103,14 +107,15 @@ class GymnasiumEnvironments:
         self._guards = [guard_masks(env, self._plain, self._id) if guarded else [] for env in self.envs]
         self._masks = [np.empty(0, bool)] * count
         self.first_info: Any = None  # of the first reset
-        self.last_infos: list[Any] = [{}] * count  # of each one's latest step
-        self.last_observation: Any = None  # as it was given
+        self.last_infos: list[Any] = [{}] * count  # from each copy's latest step
+        self.last_observation: Any = None  # as the environment gave it
 
     def reset(self, seed: int | None) -> np.ndarray:
         return np.stack([self.restart(env, None if seed is None else seed + env) for env in range(len(self.envs))])
 
     @calls_the_environment
     def restart(self, env: int, seed: int | None = None) -> np.ndarray:
+        """Reset one copy, and return its first observation."""
         result: Any = None
         try:
             result = self.envs[env].reset() if seed is None else self.envs[env].reset(seed=seed)
@@ -150,6 +155,11 @@ class GymnasiumEnvironments:
 
     @calls_the_environment
     def _step(self, env: int, action: np.ndarray, legal: Any) -> tuple[np.ndarray, float, float, float, float]:
+        """Step one copy, and return its frame, score, reward, and terminated and truncated flags.
+
+        `action` is in the networks' form and `legal` in the environment's. The score is the reward before wrappers
+        changed it.
+        """
         spaces, scorer = self.spaces, self._scorers[env]
         if spaces.masks and not spaces.allows(self._masks[env], action):
             raise BadInput(f"the policy chose {legal}, which the mask of {self._id} forbids")
@@ -170,14 +180,17 @@ class GymnasiumEnvironments:
             )
         observation, reward, terminated, truncated, info = result
         score = reward = self._number("reward", reward)
-        if scorer and None not in (own := list(map(one_number, scorer.rewards))):  # or a wrapper makes one of several
+        if scorer and None not in (own := list(map(one_number, scorer.rewards))):  # a wrapper may merge several steps
             score = sum(filter(None, own))
         flags = self._flag("terminated", terminated), self._flag("truncated", truncated)
         self.last_infos[env] = info
         return self._frame(env, observation, info, *flags), score, reward, *flags
 
     def _frame(self, env: int, observation: Any, info: Any, terminated: float = 0, truncated: float = 0) -> np.ndarray:
-        """Copy an observation, with its mask, before any other call is made: environments may share one buffer."""
+        """Check an observation, and return a copy of it with its action mask appended.
+
+        This must happen before the next call to any environment, because they may share one buffer.
+        """
         self.last_observation = observation
         try:
             frame = self._plain.as_array(observation)
@@ -208,7 +221,10 @@ class GymnasiumEnvironments:
         return mask
 
     def _last_mask(self, env: int, observation: Any, info: Any, terminated: float) -> np.ndarray:
-        """Return the mask after an episode's last step. Only a time limit's bootstrap needs one, and may go without."""
+        """Return the action mask after an episode's last step, or one that allows everything if there is none.
+
+        Only the bootstrap at a time limit uses this mask, and the environment need not give it.
+        """
         if not terminated:
             with suppress(Exception):
                 return self._mask(env, observation, info)
@@ -240,7 +256,7 @@ class GymnasiumEnvironments:
         return {key: found[key] for key in self._info_keys if key in found}
 
     def _check_interface(self) -> None:
-        """After the first reset has failed, refuse the environment if Gym's old interface is why."""
+        """Raise `BadInput` if the first reset failed because the environment has Gym's old interface."""
         try:
             result = self.envs[0].unwrapped.reset(seed=0, options=None)
         except TypeError as error:

@@ -1,4 +1,4 @@
-"""Gymnasium's spaces as ours. What cannot be learnt is refused by name."""
+"""Converting Gymnasium's spaces to `Spaces`. A space that no network can take is refused with a message naming it."""
 
 import json
 import math
@@ -24,12 +24,13 @@ from brickyard.core.spaces import (
 )
 
 MAX_FRAME_BYTES = 2**24
-MAX_OPTIONS = 2**16  # of choices made at once: their number, times the options of the largest
+MAX_OPTIONS = 2**16  # limits the number of choices made at once, times the options of the largest
 LEARNABLE = Box, Discrete, MultiDiscrete, MultiBinary
 Path = tuple[str | int, ...]
 
 
 def describe(env: gymnasium.Env, env_id: str) -> Spaces:
+    """Return an environment's `Spaces`, with no action masks yet."""
     if missing := [
         name for name in ("observation_space", "action_space") if not isinstance(getattr(env, name, 0), Space)
     ]:
@@ -53,6 +54,7 @@ def describe(env: gymnasium.Env, env_id: str) -> Spaces:
 
 
 def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
+    """Yield each space within nested `Dict` and `Tuple` spaces, with the keys and indices that lead to it."""
     if isinstance(space, Dict | Tuple):
         for key, inner in space.items() if isinstance(space, Dict) else enumerate(space):
             yield from leaves(inner, (*path, key))
@@ -80,6 +82,7 @@ def _part(path: Path, space: Space) -> Part:
 
 
 def _refusal(observed: Space, path: Path, space: Space, env_id: str) -> BadInput:
+    """Return the error for a part of the observation that no network takes, with advice on how to remove it."""
     tops = [(at[0], isinstance(leaf, LEARNABLE)) for at, leaf in leaves(observed) if at]
     others = list(dict.fromkeys(key for key, _ in tops if (key, False) not in tops))
     where, way_out = "observation" + "".join(f"[{key!r}]" for key in path), "turn it into numbers with a wrapper"
@@ -91,7 +94,11 @@ def _refusal(observed: Space, path: Path, space: Space, env_id: str) -> BadInput
 
 
 def _as_image(space: Space) -> ImageShape | None:
-    """A table's columns have units of their own, so an image must show by its type, its bounds or its colours."""
+    """Return the image's shape if a space looks like an image, and else None.
+
+    Shape alone is not enough, since a table has two axes too, and its columns have different units. So an image must
+    also be uint8 or uint16, have the same small bounds everywhere, or end in an axis of up to 4 colours.
+    """
     if not isinstance(space, Box) or not space.low.size:
         return None
     bounds = np.array([space.low, space.high], float).reshape(2, -1)
@@ -101,6 +108,7 @@ def _as_image(space: Space) -> ImageShape | None:
 
 
 def _actions(space: Space, env_id: str) -> dict[str, Any]:
+    """Return the fields of `Spaces` that describe this action space."""
     if isinstance(space, Discrete):
         return {"actions": int(space.n), "first_action": int(space.start)}
     if isinstance(space, Box) and np.issubdtype(space.dtype, np.floating):

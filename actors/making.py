@@ -1,4 +1,4 @@
-"""From the settings to one Gymnasium environment."""
+"""Making one Gymnasium environment, with its wrappers, from the `env` settings."""
 
 import copy
 import inspect
@@ -27,7 +27,10 @@ EXTRAS = {"gymnasium.envs.mujoco": ("mujoco", "'gymnasium[mujoco]'"), "gymnasium
 
 
 def find_maker(env_id: str) -> EnvSpec | Callable[..., Any]:
-    """A registered id, after importing the module of a `module:Id`; or else a class or a function of that module."""
+    """Return what makes an environment: the spec of a registered id, or else a class or a function.
+
+    For `module:Name` the module is imported first, as it may register the id.
+    """
     if env_id in script_objects:
         return import_object(env_id)
     module, _, name = env_id.rpartition(":")
@@ -46,25 +49,28 @@ def find_spec(env_id: str) -> EnvSpec | None:
 
 
 def comes_with_gymnasium(env_id: str) -> bool:
-    """Such an environment is known to every process, and its copies share nothing."""
+    """Return whether an environment is one of Gymnasium's or ale-py's own.
+
+    Every process knows such an environment, and its copies share no state.
+    """
     return bool(spec := find_spec(env_id)) and str(spec.entry_point).startswith(("gymnasium.", "ale_py."))  # type: ignore[union-attr]
 
 
 def atari_rules(env: EnvSettings, preprocess: bool) -> dict[str, Any] | None:
-    """None unless the environment is an Atari game that we preprocess."""
+    """Return the game's rules if the environment is an Atari game that Brickyard preprocesses, and else None."""
     spec = find_spec(env.id)
     return game_rules(spec, env) if preprocess and spec and is_atari(spec) else None
 
 
 class Scorer(gymnasium.Wrapper):
-    """Keeps the rewards as the environment gave them, beneath the wrappers that may change them for learning."""
+    """A wrapper that records the environment's own rewards, before outer wrappers change them for learning."""
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
         self.rewards: list[SupportsFloat] = []
 
     def __getattr__(self, name: str) -> Any:
-        """The wrapper above expects the environment itself."""
+        """Forward other attributes to the environment, since the wrapper above expects to wrap it directly."""
         return getattr(self.__dict__.get("env"), name)
 
     def step(self, action: Any) -> Any:
@@ -91,9 +97,9 @@ def may_change_actions(wrapper: gymnasium.Wrapper) -> bool:
 
 
 def for_another_maker(settings: EnvSettings) -> EnvSettings:
-    """Return a run's settings, in which the `id` has been replaced, with only the arguments that the new maker takes.
+    """Given settings whose `id` has just been replaced, drop the `kwargs` that the new class or function cannot take.
 
-    An argument that a `functools.partial` fixes is the caller's choice, and stays.
+    Arguments that a `functools.partial` fixes are dropped too, so that the caller's values apply.
     """
     if isinstance(maker := find_maker(settings.id), EnvSpec):
         return settings
@@ -114,7 +120,11 @@ def fixed_arguments(env_id: str) -> dict[str, Any]:
 
 @calls_the_environment
 def make_gymnasium(settings: EnvSettings, scored: bool = False, /, **kwargs: Any) -> gymnasium.Env:
-    """Each copy gets arguments of its own, which it may change. If `scored`, it gets a `Scorer` if it needs one."""
+    """Make one copy of the environment with its wrappers. `kwargs` add to the arguments in the settings.
+
+    The settings' arguments are deep-copied, since the environment may change them. With `scored`, a `Scorer` is put
+    beneath the wrappers that might change the rewards.
+    """
     maker, making = find_maker(settings.id), settings.id
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):

@@ -15,9 +15,10 @@ from brickyard.networks.policies import Step
 def n_step_returns(
     rewards: np.ndarray, terminal: np.ndarray, n: int, gamma: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each of T steps: the sum of up to n rewards, the discount on what follows, and the step that follows.
+    """Return the n-step reward sums, their bootstrap discounts, and the steps that they bootstrap from, [T] each.
 
-    A sum stops at a terminal step, with discount 0, or where the steps run out, and then still bootstraps.
+    A sum stops early at a terminal step, with discount 0. It also stops where the steps run out, but then it still
+    bootstraps.
     """
     count = len(rewards)
     sums, discounts = np.zeros(count), np.ones(count)
@@ -29,12 +30,12 @@ def n_step_returns(
 
 
 class SegmentBuilder:
-    """Holds each environment's steps that are in no segment yet, and the frames from their first observation on."""
+    """Buffers each environment's latest steps and their frames, until they are cut into a segment."""
 
     def __init__(
         self, spec: RunSpec, envs: int, state_size: int = 0, estimate: Callable[[NewSteps], np.ndarray] | None = None
     ) -> None:
-        """`estimate` gives the errors from which the first priorities follow."""
+        """`estimate` returns the errors of new steps, which set their first priorities."""
         self._spec = spec
         self._codec, self._dtype, self._estimate = spec.codec(), spec.step_dtype, estimate
         spaces, longest = spec.spaces, spec.longest_segment_steps
@@ -45,22 +46,23 @@ class SegmentBuilder:
         self._columns = {name: np.zeros((envs, longest, *shape), dtype) for name, dtype, shape in spec.columns}
         self._octaves = np.zeros((2, OCTAVES), np.int64)  # the rewards so far, counted by their sizes
         self.held = np.zeros(envs, np.intp)
-        self._repeated = np.zeros(envs, np.intp)  # of those, how many are only the next segment's burn-in
+        self._repeated = np.zeros(envs, np.intp)  # how many of the held steps are only the next segment's burn-in
         # The first segments are staggered, so that they come in a steady trickle and not in bursts.
         self._full_at = longest - np.arange(envs) * spec.data.segment_steps(spec.settings) // envs
 
     @property
     def unsent(self) -> np.ndarray:
+        """The number of each environment's buffered steps that have not been in any segment yet."""
         return self.held - self._repeated
 
     def begin(self, env: int, observation: np.ndarray) -> None:
-        """Forget what is held, and go on from this observation."""
+        """Discard an environment's buffered steps, and start again from this observation."""
         spaces = self._spec.spaces
         self._frames[env, : spaces.stack] = observation.reshape(spaces.stack, *spaces.frame_shape)
         self.held[env] = self._repeated[env] = 0
 
     def add(self, envs: np.ndarray, state: np.ndarray, step: Step, time_step: TimeStep) -> np.ndarray:
-        """Record a step of each of these environments. Returns which of them are due to be cut."""
+        """Record one step of each of these environments, and return a mask of those that are due to be cut."""
         held = self.held[envs]
         self._frames[envs, held + self._spec.spaces.stack] = time_step.frames
         self._actions[envs, held] = step.actions
@@ -73,7 +75,10 @@ class SegmentBuilder:
         return held == self._full_at[envs]
 
     def cut(self, env: int, everything: bool) -> Segment:
-        """The steps whose returns are whole; or `everything`, where the last few get returns shorter than n."""
+        """Return a segment of an environment's buffered steps whose n-step returns are complete.
+
+        With `everything` it takes all the buffered steps, and the last few get returns of fewer than n steps.
+        """
         spec, held, stack = self._spec, int(self.held[env]), self._spec.spaces.stack
         count = held if everything else held - spec.data.n_step
         rewards = self._rewards[env, :held]
@@ -100,10 +105,10 @@ class SegmentBuilder:
         return segment
 
     def _steps_to_sum(self, rewards: np.ndarray) -> int:
-        """Return the n of the n-step returns, which is 1 once some penalties have proved outsized.
+        """Return the n of the n-step returns. It drops to 1 once some penalties prove far larger than other rewards.
 
-        A longer sum charges an action with what the exploring actions after it cost. One crash at -100,000 would then
-        hide every difference between the ordinary rewards.
+        A longer sum charges an action with the cost of the exploratory actions after it. One crash at -100,000 would
+        then hide every difference between the ordinary rewards.
         """
         n_step = self._spec.data.n_step
         if n_step == 1 or not self._spec.settings.network.normalise_rewards:
@@ -114,6 +119,7 @@ class SegmentBuilder:
         return n_step
 
     def _first_priorities(self, env: int, steps: np.ndarray) -> np.ndarray | None:
+        """Return the priorities [T] with which new steps enter the replay, or None to leave them to the replay."""
         exponent = self._spec.settings.replay.priority_exponent
         if not self._estimate or not exponent:
             return None

@@ -1,6 +1,6 @@
 """Distributed actor-learner reinforcement learning. The names in `__all__` are the whole public Python API.
 
-Everything heavy is imported on first use: torch takes seconds.
+Most of them are imported only when they are first used, because importing torch takes seconds.
 """
 
 import importlib
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from brickyard.networks.policies import EpsilonGreedy, Exploration, Policy, Step, StochasticPolicy
     from brickyard.runs.trained_policy import TrainedPolicy
 
-# Torch's threads spin for milliseconds while they wait for one another, so on a busy machine two are many times as slow
-# as one. With this they soon sleep. It is read when torch is imported.
+# Torch's threads spin for milliseconds while they wait for each other, which on a busy machine makes two threads many
+# times slower than one. A low spin count lets them sleep soon. The variable is read when torch is imported.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 __version__ = "0.4.0"
@@ -94,8 +94,12 @@ def __getattr__(name: str) -> Any:
 
 
 def load_policy(path: str | PathLike[str], *, trust: bool = False) -> "TrainedPolicy":
-    """Open the policy in a run's folder or in a policy file, without Ray.
+    """Load a trained policy from a run's folder or a policy file, without Ray.
 
-    A bare file whose network is someone's own code is opened only with `trust`. Nothing else that it names is imported.
+        policy = brickyard.load_policy("runs/a")
+        action = policy.act(observation)
+
+    A policy file whose network or algorithm is someone's own code needs `trust=True`, because loading it imports that
+    code. A run's folder is always trusted. The environment's modules are not imported until `make_env` is called.
     """
     return importlib.import_module("brickyard.runs.trained_policy").open_policy(Path(path), trust)

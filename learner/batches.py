@@ -1,4 +1,4 @@
-"""From the shards' replies to each update's data: uploaded while still compressed, and decoded on the device."""
+"""Turning the replay server's replies into batches. Frames are uploaded compressed, and decoded on the device."""
 
 import itertools
 from collections import namedtuple
@@ -17,12 +17,12 @@ from brickyard.core.segments import priorities, unpack_segments
 from brickyard.core.spec import RunSpec
 from brickyard.learner.decoder import NEXT, NOW, Decoder, prepare_segments, slice_lengths, upload
 
-SMALL_SAMPLE_BYTES = 2**20  # of the observations. So little is decoded all at once, which saves calls
+SMALL_SAMPLE_BYTES = 2**20  # observations up to this size in all are decoded at once, which saves calls
 SMALL_TRAJECTORIES_BYTES = 2**25
 
 
 class Overview(NamedTuple):
-    """What the normalisers are shown of a delivery: some of its observations, and all its rewards and discounts."""
+    """The data from one fetch that updates the normalisers: some observations, and all rewards and discounts."""
 
     observations: Tensor
     rewards: Tensor
@@ -30,13 +30,17 @@ class Overview(NamedTuple):
 
 
 def importance_weights(probabilities: np.ndarray, exponent: float, norm: str = "mean") -> np.ndarray:
-    """Weights for [batches, B] probabilities. With mean 1 in each batch, they leave the step size alone."""
+    """Return the importance weights for sampling probabilities [batches, B].
+
+    Each batch is divided by its `norm`, "mean" or "max". With a mean of 1 the weights do not change the step size.
+    """
     weights = probabilities**-exponent
     return (weights / getattr(weights, norm)(1, keepdims=True)).astype(np.float32)
 
 
 @cache
 def _batch_with(kind: Any, columns: tuple[str, ...]) -> Callable[..., Any]:
+    """Return a named tuple like `kind`, with a further field for each of the policy's columns."""
     return namedtuple("Batch", kind._fields + columns) if columns else kind
 
 
@@ -45,7 +49,7 @@ def _added_columns(spec: RunSpec) -> tuple[str, ...]:
 
 
 class Draw:
-    """One sample from each shard of the replay buffer, dealt into batches for several updates."""
+    """The samples that the replay's shards returned for one fetch, shuffled into the batches of several updates."""
 
     steps_per_sample = 1.0
 
@@ -53,7 +57,7 @@ class Draw:
         self._replay = spec.settings.replay
         self._keys = [(sample.shard, sample.keys) for sample in samples]
         probabilities = np.concatenate([sample.probabilities for sample in samples])
-        # A stratified draw comes sorted by age, so a batch must not be a run of it.
+        # A stratified draw comes sorted by age, so it is shuffled before it is split into batches.
         self._order = random.permutation(len(probabilities)).reshape(-1, spec.settings.learner.batch_size)
         self._weights = importance_weights(
             probabilities[self._order], self._replay.importance_exponent, self._replay.importance_norm
@@ -63,7 +67,7 @@ class Draw:
         return len(self._order)
 
     def priority_updates(self, errors: np.ndarray) -> list[PriorityUpdate]:
-        """From the errors of all the batches, end to end, to an update for each shard."""
+        """Return each shard's new priorities, given the errors of all the batches, concatenated in order."""
         if not errors.size and not self._replay.priority_exponent:
             return []
         if errors.size != self._order.size:
@@ -75,7 +79,7 @@ class Draw:
 
 
 class SampledBatches(Draw):
-    """Of transitions."""
+    """A draw of transitions, which `decode` gives as one `Batch` for each update."""
 
     def __init__(self, samples: list[Sample], spec: RunSpec, device: torch.device, random: np.random.Generator) -> None:
         super().__init__(samples, spec, random)
@@ -102,13 +106,15 @@ class SampledBatches(Draw):
 
 
 class SampledSequences(Draw):
+    """A draw of sequences, which `decode` gives as one padded `SequenceBatch` for each update."""
+
     def __init__(
         self, samples: list[SequenceSample], spec: RunSpec, device: torch.device, random: np.random.Generator
     ) -> None:
         super().__init__(samples, spec, random)
         drawn = [segment for sample in samples for segment in unpack_segments(sample.segments, spec.step_dtype)]
         segments = [drawn[index] for index in self._order.ravel()]
-        # A CUDA graph needs one shape. A CPU does better to skip the padding that all of them have.
+        # A CUDA graph needs one shape. On a CPU it is faster to pad only to the longest sequence drawn.
         length = max(int(segment.steps["next_frame"][-1]) for segment in segments)
         length = spec.longest_segment_steps if device.type == "cuda" else length
         steps, learns = np.zeros((len(segments), length), spec.step_dtype), np.zeros((len(segments), length), bool)
@@ -138,7 +144,10 @@ class SampledSequences(Draw):
 
 
 class QueuedTrajectories:
-    """What a queue gave, as the `Trajectories` of one update. Images stay compressed until some rows are asked for."""
+    """The `Trajectories` for one update, from the on-policy queue.
+
+    Unless the observations are small, they stay compressed until the algorithm asks for some rows.
+    """
 
     steps_per_sample = 1.0
 
@@ -191,5 +200,6 @@ Batches = SampledBatches | SampledSequences | QueuedTrajectories
 
 
 def unpack(replies: list[Any], spec: RunSpec, device: torch.device, random: np.random.Generator) -> Batches:
+    """Upload the replies of one fetch to the device, and return the batches of the kind that they hold."""
     kinds: dict[type, Any] = {Sample: SampledBatches, SequenceSample: SampledSequences, Dequeued: QueuedTrajectories}
     return kinds[type(replies[0])](replies, spec, device, random)

@@ -1,7 +1,4 @@
-"""The role that learns. It owns the device and the optimisers, and leaves the mathematics to the algorithm.
-
-It takes one gradient step for each call, and does not wait for the device until its data is used up.
-"""
+"""The learner, which owns the device and the optimisers, and leaves the mathematics to the algorithm."""
 
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping
@@ -32,18 +29,23 @@ from brickyard.networks.normalisers import Adaptive
 from brickyard.networks.sparse.threads import helped_by
 from brickyard.networks.weights import serialise
 
-OBSERVED_BYTES, LEAST_OBSERVED = 2**15, 32  # of each delivery's observations, what the normalisers see
+OBSERVED_BYTES, LEAST_OBSERVED = 2**15, 32  # the normalisers see this many bytes, or observations, of each fetch
 
 
 class Result(NamedTuple):
-    """Of one minibatch."""
+    """What learning from one minibatch produced."""
 
-    names: tuple[str, ...]  # of what it logged
+    names: tuple[str, ...]  # the names of the logged values
     row: Tensor  # those values and then its errors, still on the device
     samples: int
 
 
 class Learner:
+    """Trains an algorithm on the data that it is given, one minibatch for each call of `step`.
+
+    It does not wait for the device's results until it has used up all the data from one fetch.
+    """
+
     def __init__(self, spec: RunSpec, hardware: Hardware, incarnation: int, clock: Clock) -> None:
         self._spec = spec
         self.hardware = hardware
@@ -56,7 +58,7 @@ class Learner:
         for network in self._networks:
             network.bf16 = hardware.bf16
         self._optimizers = Optimizers(self.algorithm.make_optimizers(), settings.max_grad_norm)
-        # Where the data must come from recent weights, it must not come from their average.
+        # On-policy data must come from recent weights, so the weights are averaged only for off-policy data.
         span = settings.average_updates if spec.data.max_lag is None else 0
         self._average = WeightAverage(self.algorithm.make_policy().network, span)
         warm_up_updates = self.algorithm.critic_warmup_updates if spec.settings.start_from else 0
@@ -77,7 +79,7 @@ class Learner:
         self.stopwatch = Stopwatch(clock)
 
     def unpack(self, replies: list[Any], random: np.random.Generator) -> Batches:
-        """It may be called from another thread. On a GPU the upload then overlaps the updates."""
+        """Upload the replay's replies as batches. Called from another thread, a GPU upload overlaps the updates."""
         if self._uploads is None:
             return unpack(replies, self._spec, self.hardware.device, random)
         with torch.cuda.stream(self._uploads):
@@ -93,18 +95,22 @@ class Learner:
         self._work = self._work_through(batches)
 
     def use_cpus(self, spare: int) -> None:
-        """A CNN left with one thread still gets a helper, which needs no whole CPU, as nothing spins for it."""
+        """Set torch's number of threads from the number of spare CPUs.
+
+        A CNN that is left with one thread also gets a helper thread. The helper needs no whole CPU, because no other
+        thread spins while waiting for it.
+        """
         settings = self._spec.settings
         if (threads := cpu_threads(settings, spare)) != torch.get_num_threads():
             torch.set_num_threads(threads)
         self._helped = self._cnn_on_cpu and threads == 1 and not settings.learner.threads
 
     def set_progress(self, share: float) -> None:
-        """How much of the run is done, for the schedule of the step sizes."""
+        """Set the learning rates from their schedule, given the share of the run that is done."""
         self._optimizers.scale_steps(SCHEDULES[self._spec.settings.learner.schedule](share))
 
     def step(self) -> list[PriorityUpdate]:
-        """Learn from the next minibatch. After the last, return the new priorities of them all."""
+        """Learn from the next minibatch. Once none is left, return the new priorities of all the fetched samples."""
         assert self._work, "it needs data"
         with self.stopwatch.timing("busy"), helped_by(self._helper if self._helped else None), usual_torch_modes():
             try:
@@ -115,7 +121,7 @@ class Learner:
         return []
 
     def weights(self) -> bytes:
-        """The policy's: what actors play with."""
+        """Return the serialised weights of the policy's network, which the actors play with."""
         return self._serialise(self._average.weights() | self._warm_up.settled)
 
     def begin(self, state: bytes | None, weights: bytes | None) -> None:
@@ -127,7 +133,7 @@ class Learner:
             self._average.restore({})
 
     def state(self) -> bytes:
-        """Every network, the optimisers' moments, the averaged weights and the count of updates."""
+        """Serialise every network, the optimisers' moments, the averaged weights and the count of updates."""
         own = self._optimizers.state() | self._average.state() | {"updates": torch.tensor(self.version.update)}
         return self._serialise(self.algorithm.state_dict() | own)
 
@@ -151,6 +157,7 @@ class Learner:
         return report
 
     def _fastest_step(self) -> GradientStep:
+        """Return the gradient step to use: a CUDA graph or a CPU trace where possible, and else the eager one."""
         settings = self._spec.settings
         if settings.learning_modules:  # a recording would silently freeze whatever a user's code decides in Python
             return self._descend
@@ -161,6 +168,7 @@ class Learner:
         return TracedStep(self._descend, self._warnings.append) if traced else self._descend
 
     def _work_through(self, batches: Batches) -> Generator[None, None, list[PriorityUpdate]]:
+        """Learn from all the batches, yielding after each minibatch, and return the new priorities."""
         self._normalise(batches)
         self._warm_up.begin(self.version.update)
         updates: list[list[Result]] = []
@@ -188,7 +196,10 @@ class Learner:
             for network in self._networks:
                 network.observe(*sample)
         if (extra_steps := [layer.extra_step for layer in self._adaptive]) != self._extra_steps:
-            self._extra_steps, self._step = extra_steps, self._fastest_step()  # a graph or a trace would lack them
+            self._extra_steps, self._step = (
+                extra_steps,
+                self._fastest_step(),
+            )  # the old graph or trace lacks these steps
 
     def _update(self, data: Any) -> Iterator[Result]:
         if not self.algorithm.accumulates_gradients:
@@ -208,7 +219,7 @@ class Learner:
         return row
 
     def _backward(self, batch: Any, share: float | None = None) -> Tensor:
-        """Find the loss's gradient, or add a `share` of it. Returns a `Result`'s row."""
+        """Compute the loss's gradient, or add `share` of it to the gradient so far. Return the row for a `Result`."""
         loss = self.algorithm.loss(batch)
         if share is None:
             self._optimizers.zero_grad()
@@ -220,7 +231,7 @@ class Learner:
             return torch.cat([*(value.reshape(1) for value in logs.values()), *errors]).float()
 
     def _log(self, updates: list[list[Result]], steps_per_sample: float) -> np.ndarray:
-        """Bring all the results to the host at once, and add each update's means to the sums. Returns the errors."""
+        """Copy all the results to the host at once, add each update's logs to the report, and return the errors."""
         rows = [result.row for results in updates for result in results]
         values = torch.cat(rows).cpu().numpy() if rows else np.zeros(0)
         if not np.isfinite(values).all():
@@ -238,7 +249,7 @@ class Learner:
         return np.concatenate(errors)
 
     def _serialise(self, tensors: Mapping[str, Tensor]) -> bytes:
-        """Nothing non-finite leaves the learner, so neither actors nor checkpoints ever hold it."""
+        """Serialise tensors, or raise `NonFinite`, so that no NaN or infinity reaches an actor or a checkpoint."""
         floats = (tensor for tensor in tensors.values() if tensor.is_floating_point() and tensor.numel())
         if not all(torch.stack(tensor.aminmax()).isfinite().all() for tensor in floats):  # one pass, and no copy
             raise self._diverged()

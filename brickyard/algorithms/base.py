@@ -1,4 +1,4 @@
-"""What an algorithm is, and what the learner hands to it."""
+"""The base class of all algorithms, and the types of the data that the learner gives them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -17,7 +17,10 @@ from brickyard.networks.policies import Policy
 
 
 class Batch(NamedTuple):
-    """`Transitions` for one update. Columns that the policy adds follow as further fields."""
+    """The B transitions for one update of an algorithm that asks for `Transitions`.
+
+    Each column that the policy records follows as a further field.
+    """
 
     observations: Tensor  # [B, ...]
     next_observations: Tensor  # [B, ...], up to n steps later
@@ -28,61 +31,78 @@ class Batch(NamedTuple):
 
 
 class SequenceBatch(NamedTuple):
-    """`Sequences` for one update, padded at their ends to T steps. Columns that the policy adds follow."""
+    """The B sequences for one update of an algorithm that asks for `Sequences`, padded at their ends to T steps.
+
+    Each column that the policy records follows as a further field.
+    """
 
     observations: Tensor  # [B, T + 1 or more, ...]: those of the steps, and those that they bootstrap from
-    states: Tensor  # [B, state_size], the actor's before the first
+    states: Tensor  # [B, state_size], the actor's recurrent state before the first step
     actions: Tensor  # [B, T], or [B, T, dimensions]
     rewards: Tensor  # [B, T], the discounted sums over up to n steps
     discounts: Tensor  # [B, T], 0 if the episode terminated within them
-    following: Tensor  # [B, T], which of the observations comes after those steps
+    following: Tensor  # [B, T], the index of the observation that each step bootstraps from
     learns: Tensor  # [B, T], false for the burn-in and the padding
     weights: Tensor  # [B], importance weights
 
 
 @dataclass(frozen=True)
 class Trajectories:
-    """The `Rollouts` or `Episodes` for one update, end to end: N steps in all."""
+    """The `Rollouts` or `Episodes` for one update, concatenated into N rows with one step each.
 
-    observations: Callable[[Tensor], Tensor]  # of these rows, decoded when they are asked for
-    next_observations: Callable[[Tensor], Tensor]  # what those steps led to, before any reset
+    Observations are read by calling a function with a tensor of rows: `data.observations(torch.arange(len(data)))`.
+    """
+
+    observations: Callable[[Tensor], Tensor]  # decodes the observations of the given rows
+    next_observations: Callable[[Tensor], Tensor]  # the observations that those steps led to, before any reset
     actions: Tensor  # [N], or [N, dimensions]
     rewards: Tensor  # [N]
     discounts: Tensor  # [N], gamma, or 0 where the episode terminated
-    ended: Tensor  # [N], the episode ended there, if only at a time limit
+    ended: Tensor  # [N], whether the episode ended there, by termination or by a time limit
     last: Tensor  # [N], the next row does not follow from this one: the episode or the trajectory ended
     columns: Mapping[str, Tensor]  # [N, ...] each, what the policy added
-    states: Tensor  # [trajectories, state_size], the policy's before each
+    states: Tensor  # [trajectories, state_size], the policy's recurrent state before each trajectory
 
     def __len__(self) -> int:
         return len(self.rewards)
 
 
 class Loss(NamedTuple):
+    """What `Algorithm.loss` returns: the value to minimise, each sample's error, and scalars to log."""
+
     value: Tensor  # [], to be minimised
-    errors: Tensor | None = None  # [B]; the new priorities of transitions follow from their sizes
+    errors: Tensor | None = None  # [B]; their absolute values set the samples' new priorities
     logs: Mapping[str, Tensor] = MappingProxyType({})  # [] each; their means go to the run's metrics
 
 
 def _keep_variances_positive(optimizer: torch.optim.Optimizer, *_: object) -> None:
-    """Centred RMSprop takes the root of E[g^2] - E[g]^2, which under a steady gradient may be rounded below 0."""
+    """Raise centred RMSprop's mean squares slightly, so that it never takes the root of a negative number.
+
+    It takes the root of E[g^2] - E[g]^2, which rounding can bring below 0 under a steady gradient.
+    """
     if squares := [state["square_avg"] for state in optimizer.state.values() if state]:
         torch._foreach_mul_(squares, 1 + 1e-5)
         torch._foreach_add_(squares, 1e-30)
 
 
-Begin = Callable[[Callable[[], Any]], Callable[[], Any]]  # starts work, and gives what waits for its result
+Begin = Callable[[Callable[[], Any]], Callable[[], Any]]  # starts work; returns a function that waits for its result
 
 
 class Algorithm(nn.Module):
-    """Its `state_dict` goes into checkpoints whole, and that of its policy's network to the actors and the policy file.
+    """The base class of a learning algorithm: a torch module that holds its networks and defines its loss.
 
-    Whoever needs the policy builds the algorithm and asks it, so there is no second account of the network.
+    A subclass builds its networks from the `RunSpec` in `__init__`, and implements `data_spec`, `make_policy` and
+    `loss`. The setting `algorithm.name` selects it:
+
+        brickyard.train("cartpole", settings={"algorithm.name": "my_module:MyAlgorithm"})
+
+    Checkpoints hold its whole `state_dict`. The actors and the policy file get only that of the policy's network. Any
+    process that needs the policy builds the algorithm and calls `make_policy`, so the network is defined only once.
     """
 
     settings_class: ClassVar[type[AlgorithmSettings]] = AlgorithmSettings
-    accumulates_gradients: ClassVar[bool] = False  # an update's minibatches make one step of the optimisers, together
-    critic_warmup_updates: ClassVar[int] = 0  # after `start_from`, the policy stays as it is for so many updates
+    accumulates_gradients: ClassVar[bool] = False  # if true, the optimisers step once per update, not per minibatch
+    critic_warmup_updates: ClassVar[int] = 0  # after `start_from`, the policy is frozen for this many updates
     settings: Any
 
     def __init__(self, spec: RunSpec) -> None:
@@ -91,29 +111,35 @@ class Algorithm(nn.Module):
         self.spec = spec
 
     def data_spec(self) -> Data:
+        """Return the data that the algorithm learns from: `Transitions`, `Sequences`, `Rollouts` or `Episodes`."""
         raise NotImplementedError(
             "an algorithm needs data_spec(), which returns Transitions, Sequences, Rollouts or Episodes"
         )
 
     def make_policy(self) -> Policy:
+        """Return the policy that acts. Its network must be one of the algorithm's own modules."""
         raise NotImplementedError("an algorithm needs make_policy(), which returns a brickyard.Policy")
 
     def minibatches(self, data: Any) -> Iterator[Any]:
-        """Turn one update's `Batch` or `Trajectories` into what `loss` takes: named tuples of tensors [B, ...]."""
+        """Split one update's data into the minibatches that `loss` takes, as named tuples of tensors [B, ...].
+
+        The data is a `Batch`, a `SequenceBatch` or `Trajectories`. By default it is the only minibatch.
+        """
         yield data
 
     def loss(self, batch: Any) -> Loss:
+        """Return the loss of one minibatch."""
         raise NotImplementedError("an algorithm needs loss(batch), which returns a brickyard.Loss")
 
     def after_update(self, updates: int) -> None:
-        """Called with the count of updates so far. Tensors must be changed in place."""
+        """Called after each update with the count of updates so far. It must change tensors only in place."""
 
     def make_optimizers(self) -> dict[str, torch.optim.Optimizer]:
-        """By their names in checkpoints. All of them step after each backward pass."""
+        """Return the optimisers, keyed by their names in checkpoints. They all step together."""
         return {"optimizer": self.make_optimizer(p for p in self.parameters() if p.requires_grad)}
 
     def make_optimizer(self, parameters: Iterable[Tensor], learning_rate: float | None = None) -> torch.optim.Optimizer:
-        """The one that the `learner` settings describe."""
+        """Return an optimiser for these parameters, of the kind that the `learner` settings describe."""
         settings, moved = self.spec.settings.learner, list(parameters)
         options: dict[str, Any] = {"lr": learning_rate or settings.learning_rate, "eps": settings.optimizer_epsilon}
         if settings.schedule != "constant":  # a CUDA graph or a trace would freeze a float
@@ -127,15 +153,21 @@ class Algorithm(nn.Module):
         return optimizer
 
     def _look_ahead(self, upcoming: list[Any], updates: range, begin: Begin) -> None:
-        """Later updates' data, for work that costs less for all at once. `updates` are those that come first."""
+        """Preview the batches of later updates, in order to start work that is cheaper for several batches at once.
+
+        `updates` numbers the updates that will run before the first of the `upcoming` batches. `begin` starts the work.
+        """
 
     def start_from(self, weights: Mapping[str, Tensor]) -> None:
-        """Take another run's policy."""
+        """Load the weights of another run's policy into this policy's network."""
         self.make_policy().network.load_state_dict(weights)
 
     def after_init(self) -> None:
         """Called once the `__init__` of every subclass has run."""
 
     def make_error_estimator(self) -> Callable[[NewSteps], np.ndarray] | None:
-        """For an actor's copy: a way to foresee `Loss.errors`. With none, new steps get the highest priority yet."""
+        """Return a function with which an actor estimates `Loss.errors` for new steps, to set their first priorities.
+
+        With None, new steps get the highest priority so far.
+        """
         return None

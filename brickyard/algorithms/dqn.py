@@ -1,6 +1,7 @@
-"""DQN (Mnih et al. 2015) on n-step returns. Double, Averaged and quantile DQN are settings of it, and combine.
+"""DQN (Mnih et al. 2015) on n-step returns. Settings turn on Double, Averaged and quantile DQN, in any combination.
 
-With several choices at once, each has Q-values of its own, and the whole action's is their mean (Seyde et al. 2023).
+If an action is several choices at once, each choice has Q-values of its own, and the value of the whole action is their
+mean (Seyde et al. 2023).
 """
 
 import copy
@@ -41,27 +42,39 @@ class DQNSettings(AlgorithmSettings):
     )
     target_period_updates: int = setting(500, "Updates between copies to the target network.", ge=1)
     averaged_targets: int = setting(
-        1, "Averaged-DQN's K: how many of the last target copies vote.", ge=1, le=100, fixed=True
+        1, "Averaged-DQN's K: how many of the last target copies are averaged.", ge=1, le=100, fixed=True
     )
     quantiles: int = setting(
         0,
-        "QR-DQN: learn so many quantiles of the return. 0 learns its mean.",
+        "QR-DQN: learn this many quantiles of the return. 0 learns its mean.",
         ge=0,
         le=256,
         fixed=True,
     )
     gap_increase: float = setting(
-        0.0, "Advantage learning: this share of an action's shortfall from the best comes off its target.", ge=0, lt=1
+        0.0,
+        "Advantage learning: an action's target is lowered by this share of its gap to the best Q-value.",
+        ge=0,
+        lt=1,
     )
     shift_pixels: int = setting(
         0,
-        "DrQ's augmentation, on Atari: the CNN learns from each batch moved at random by up to this much.",
+        "DrQ's augmentation, on Atari: each batch of observations is shifted at random by up to this many pixels.",
         ge=0,
         le=42,
     )
 
 
 class DQN(Algorithm):
+    """Deep Q-learning for discrete actions, with an `online` and a `target` network built from a `RunSpec`.
+
+    Subclass it to change `loss` or `targets`, or to replace `online` in `__init__`:
+
+        class Mine(brickyard.DQN):
+            def targets(self, batch):
+                return super().targets(batch).clamp(-10, 10)
+    """
+
     settings_class = DQNSettings
     settings: DQNSettings
     online: nn.Module
@@ -84,11 +97,11 @@ class DQN(Algorithm):
         self._huber = self.settings.loss == "huber" or (self.settings.loss == "auto" and clipped)
         self._queued_targets: deque[tuple[Batch, Callable[[], Sequence[Tensor]], int]] = deque()
         self._as_built = _identity(self.online), _identity(self.target)
-        if self.settings.shift_pixels and spec.spaces.stack > 1:  # elsewhere a pixel may be a whole cell
+        if self.settings.shift_pixels and spec.spaces.stack > 1:  # outside Atari a pixel may be a grid cell
             add_random_shift(self.online, self.settings.shift_pixels)
 
     def after_init(self) -> None:
-        """The target follows an online network that a subclass has changed, unless that has seen to it."""
+        """Rebuild the target network if a subclass has changed the online network but not the target."""
         if self.settings.quantiles and not isinstance(self.online, QuantileNetwork):
             raise BadInput(f"{self.settings.name} has a network of its own, so it needs algorithm.quantiles = 0")
         online, target = self._as_built
@@ -103,7 +116,7 @@ class DQN(Algorithm):
 
     @torch.no_grad()
     def targets(self, batch: Batch) -> Tensor:
-        """What the Q-values of the actions taken should be, [B]; with quantiles, [B, N] samples of the return."""
+        """Return the TD targets [B] for the actions taken. With N quantiles they are [B, N] samples of the return."""
         if self.settings.quantiles:
             return self._quantile_targets(batch)
         choosing_q = self._q(self.online, batch.next_observations) if self.settings.double_q else None
@@ -135,7 +148,7 @@ class DQN(Algorithm):
             self._copy_target()
 
     def make_error_estimator(self) -> Callable[[NewSteps], np.ndarray] | None:
-        """Return None for a subclass, whose errors may rest on something that an actor does not have."""
+        """Return the estimator of TD errors, or None for a subclass, whose errors may need what an actor lacks."""
         if type(self) is not DQN:
             return None
         scale = self._value_scale
@@ -145,11 +158,11 @@ class DQN(Algorithm):
 
     @property
     def _value_scale(self) -> ValueScale | None:
-        """A subclass may have put in a network that has none."""
+        """The online network's `ValueScale`, or None if it has none, as a subclass's own network may not."""
         return getattr(self.online, "value_scale", None)
 
     def _look_ahead(self, upcoming: list[Batch], updates: range, begin: Begin) -> None:
-        """Until it is next copied to, the target network can score them all in one pass."""
+        """Run the target network in one pass over all the upcoming batches that come before its next copy."""
         period = self.settings.target_period_updates
         if batches := upcoming[: max(0, period - updates.start % period - len(updates))]:
             following = [batch.next_observations for batch in batches]
@@ -157,6 +170,7 @@ class DQN(Algorithm):
             self._queued_targets.extend((batch, scores, index) for index, batch in enumerate(batches))
 
     def _target_outputs(self, batch: Batch) -> Tensor:
+        """Return the target network's outputs for a batch's next observations, from the look-ahead if it has them."""
         if not self._queued_targets or self._queued_targets[0][0] is not batch:
             return self._run_target(batch.next_observations)
         _, scores, index = self._queued_targets.popleft()
@@ -164,7 +178,7 @@ class DQN(Algorithm):
 
     @torch.no_grad()
     def _run_target(self, observations: Tensor) -> Tensor:
-        """The target network's Q-values, or their quantiles."""
+        """Return the target network's Q-values, or with quantiles every quantile of them."""
         return self.target(observations, each=True) if self.settings.quantiles else self.target(observations)
 
     def _quantile_targets(self, batch: Batch) -> Tensor:
@@ -174,7 +188,7 @@ class DQN(Algorithm):
         return batch.rewards[:, None] + batch.discounts[:, None] * quantiles_of(quantiles, q.argmax(-1), spaces)
 
     def _quantile_loss(self, batch: Batch) -> Loss:
-        """Its errors are those of the means, so that first priorities and later ones are alike."""
+        """Return the quantile loss. Its errors are those of the quantiles' means, to match the actors' estimates."""
         scale, spaces = self._value_scale, self.spec.spaces
         every = self.online(batch.observations, each=True)
         taken, wanted = quantiles_of(every, batch.actions, spaces), self.targets(batch).reshape(len(batch.actions), -1)
@@ -190,6 +204,7 @@ class DQN(Algorithm):
         return legal_outputs(network(observations), observations, self.spec.spaces)
 
     def _whole(self, values: Tensor) -> Tensor:
+        """Return the values [B] of whole actions, averaging over the choices if there are several."""
         return values.mean(1) if self.spec.spaces.choices else values
 
     def _new_target(self) -> nn.Module:
@@ -202,5 +217,5 @@ class DQN(Algorithm):
 
 
 def _identity(network: nn.Module) -> list[nn.Module]:
-    """Modules compare as the very objects that they are, so this changes if any layer is replaced."""
+    """Return a network's modules, as a list that compares unequal once any layer has been replaced."""
     return list(network.modules())

@@ -1,4 +1,4 @@
-"""DQN's first priorities. They are apart from `dqn.py` because an actor may find them without torch."""
+"""The priorities with which DQN's steps enter the replay. Unlike `dqn.py`, an actor can import this without torch."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Building a run's algorithm once, to learn what the other roles must know of it, and to fail before they start."""
+"""Building a run's algorithm once before any worker starts, to find its mistakes and what it needs of the workers."""
 
 from dataclasses import fields, replace
 
@@ -18,7 +18,7 @@ TRIAL_BATCH = 3
 
 
 def complete(spec: RunSpec) -> RunSpec:
-    """The spec with the algorithm's part filled in."""
+    """Return the spec with the fields that depend on the algorithm filled in. Raise `BadInput` if it is faulty."""
     try:
         return _complete(spec)
     except (BadInput, RunFailed):
@@ -55,6 +55,7 @@ def _complete(spec: RunSpec) -> RunSpec:
 
 
 def _columns(policy: Policy, observations: np.ndarray) -> tuple[Column, ...]:
+    """Take one trial step with the policy, check the result, and return the columns that it records."""
     state = np.zeros((TRIAL_BATCH, policy.state_size), np.float32)
     step = policy.step(observations, state, Exploration(np.zeros(TRIAL_BATCH), True, np.random.default_rng(0)))
     if step.actions.shape != (wanted := (TRIAL_BATCH, *action_column(policy.spaces).shape)):
@@ -71,7 +72,11 @@ def _columns(policy: Policy, observations: np.ndarray) -> tuple[Column, ...]:
 
 
 def _simplest_builder(algorithm: Algorithm, spec: RunSpec, observations: np.ndarray) -> AlgorithmSection:
-    """A built-in algorithm if its policy is the very same, so that the policy's file needs none of the user's code."""
+    """Return the `algorithm` settings from which a policy file should rebuild the policy.
+
+    If a user's subclass has exactly the policy of a built-in algorithm, they name the built-in one, so that the file
+    needs none of the user's code.
+    """
     section = spec.settings.algorithm
     name = next((name for name, kind in BUILT_IN.items() if isinstance(algorithm, kind)), None)
     if name is None or name == section.name:
@@ -87,7 +92,10 @@ def _simplest_builder(algorithm: Algorithm, spec: RunSpec, observations: np.ndar
 
 @torch.no_grad()
 def _are_alike(one: Policy, other: Policy, observations: np.ndarray) -> bool:
-    """In their classes, their layers and, on random weights, their outputs. It overwrites the weights of both."""
+    """Return whether two policies have the same classes and layers, and the same outputs on the same random weights.
+
+    This overwrites the weights of both.
+    """
 
     def outline(policy: Policy) -> object:
         network = policy.network

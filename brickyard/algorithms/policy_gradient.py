@@ -24,12 +24,12 @@ class PolicyGradientSettings(AlgorithmSettings):
     episodes_per_update: int = setting(1, "Whole episodes in an update.", ge=1, le=100_000)
     entropy_bonus: float = setting(0.0, "The weight of the policy's entropy.", ge=0)
     standardise_decay: float = setting(
-        0.95, "How much earlier updates count in the returns' mean and spread.", ge=0, lt=1
+        0.95, "The decay, per update, of the running mean and deviation that standardise the returns.", ge=0, lt=1
     )
 
 
 class Steps(NamedTuple):
-    """Part of an update's episodes."""
+    """A minibatch of B steps from an update's episodes."""
 
     observations: Tensor  # [B, ...]
     actions: Tensor  # [B], or [B, dimensions]
@@ -37,7 +37,7 @@ class Steps(NamedTuple):
 
 
 def rewards_to_go(rewards: np.ndarray, terminal: np.ndarray, gamma: float) -> np.ndarray:
-    """For each step, the discounted sum of its reward and those after it, up to a terminal step."""
+    """Return for each step the discounted sum of its reward and the later ones, up to the next terminal step."""
     returns, following = np.empty(len(rewards)), 0.0
     for step in reversed(range(len(rewards))):
         returns[step] = following = float(rewards[step]) + (0.0 if terminal[step] else gamma * following)
@@ -45,7 +45,11 @@ def rewards_to_go(rewards: np.ndarray, terminal: np.ndarray, gamma: float) -> np
 
 
 class PolicyGradient(Algorithm):
-    """An update's loss is the mean over its steps. `loss` gets them a part at a time, which bounds the memory."""
+    """The base of the algorithms that take one policy-gradient step for each set of whole episodes.
+
+    An update's loss is the mean over all its steps. `loss` gets them one minibatch at a time and the gradients are
+    accumulated, which bounds the memory.
+    """
 
     settings_class = PolicyGradientSettings
     accumulates_gradients = True
@@ -56,9 +60,7 @@ class PolicyGradient(Algorithm):
         super().__init__(spec)
         self.online = PolicyNetwork(spec.settings.network, spec.spaces, spec.reference)
         self.moments = nn.Buffer(torch.zeros(3, dtype=torch.float64))  # decayed sums of 1, the mean and the mean square
-        self.reward_sums = nn.Buffer(
-            torch.zeros(2, dtype=torch.float64)
-        )  # decayed: of the rewards, and of 1 - discount
+        self.reward_sums = nn.Buffer(torch.zeros(2, dtype=torch.float64))  # decayed sums of reward and 1 - discount
 
     def data_spec(self) -> Episodes:
         return Episodes(self.settings.episodes_per_update)
@@ -87,7 +89,7 @@ class PolicyGradient(Algorithm):
         return data.rewards.double() - (1 - data.discounts.double()) * average
 
     def standardise(self, returns: Tensor) -> Tensor:
-        """Turn all the returns of an update, [steps] of float64, into float32 of about mean 0 and spread 1."""
+        """Standardise all the returns [steps] of an update by their running mean and deviation, float64 to float32."""
         decay = self.settings.standardise_decay
         if len(returns) == 1:  # one return is its own mean, so only earlier ones can tell whether it is good
             decay = max(decay, REWARD_DECAY)
@@ -96,7 +98,7 @@ class PolicyGradient(Algorithm):
         return ((returns - mean) / (square - mean**2).clamp(min=SMALLEST_SPREAD**2).sqrt()).float()
 
     def policy_loss(self, outputs: Tensor, actions: Tensor, advantages: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss, with its entropy bonus, and the mean entropy."""
+        """Return the policy-gradient loss, including its entropy bonus, and the mean entropy."""
         policy = self.online.distribution(outputs)
         entropy = policy.entropy().mean()
         gain = (policy.log_prob(actions) * advantages.detach()).mean()

@@ -36,19 +36,25 @@ class PPOSettings(AlgorithmSettings):
     rollouts_per_update: int = setting(16, "Rollouts in an update, each from one environment.", ge=1, le=100_000)
     rollout_steps: int = setting(128, "Steps in a rollout.", ge=1, le=100_000)
     max_lag: int = setting(
-        1, "Updates by which a rollout's weights may trail. With 0 the actors and the learner take turns.", ge=0, le=16
+        1, "How many updates old a rollout's weights may be. With 0 the actors and the learner take turns.", ge=0, le=16
     )
     epochs: int = setting(10, "Passes over an update's steps, in minibatches of `learner.batch_size`.", ge=1, le=1000)
     gae_lambda: float = setting(0.95, "GAE's lambda: 0 trusts the critic after one step, and 1 never.", ge=0, le=1)
-    clip_range: float = setting(0.2, "How far from 1 the probability ratio still earns anything.", gt=0)
+    clip_range: float = setting(
+        0.2, "PPO's clip: the objective stops improving once the probability ratio is this far from 1.", gt=0
+    )
     entropy_bonus: float = setting(0.0, "The weight of the policy's entropy.", ge=0)
     value_weight: float = setting(0.5, "The weight of the critic's loss.", ge=0)
-    shared_torso: bool = setting(False, "The critic is a head on the policy's torso, not a network.", fixed=True)
+    shared_torso: bool = setting(
+        False, "Make the critic a head on the policy's torso, not a separate network.", fixed=True
+    )
     memory_size: int = setting(0, "Units of an LSTM, which the critic shares. 0 is none.", ge=0, le=4096, fixed=True)
     sequence_steps: int = setting(32, "With a memory: the most steps through which a gradient goes back.", ge=1)
 
 
 class Minibatch(NamedTuple):
+    """B steps of an update's rollouts, for one gradient step."""
+
     observations: Tensor  # [B, ...]
     actions: Tensor  # [B], or [B, dimensions]
     log_probs: Tensor  # [B] of those actions, under the weights with which the update began
@@ -57,7 +63,7 @@ class Minibatch(NamedTuple):
 
 
 class RecurrentMinibatch(NamedTuple):
-    """The same, where the B rows are S sequences of up to T steps, end to end."""
+    """A `Minibatch` for a policy with an LSTM. Its B rows are S sequences of up to T steps, concatenated."""
 
     observations: Tensor
     actions: Tensor
@@ -65,12 +71,15 @@ class RecurrentMinibatch(NamedTuple):
     advantages: Tensor
     returns: Tensor
     states: Tensor  # [S, state_size] before each sequence
-    real: Tensor  # [B], each row's place among the S x T
-    padded: Tensor  # [S, T], the row at each of those places; any row where a sequence is over
+    real: Tensor  # [B], each row's index in the flattened [S, T] grid of padded sequences
+    padded: Tensor  # [S, T], the row at each place of that grid; an arbitrary row in the padding
 
 
 def gae(rewards: Tensor, discounts: Tensor, values: Tensor, next_values: Tensor, last: Tensor, lam: float) -> Tensor:
-    """Advantages [N]. A sum stops at a `last` step, which still bootstraps unless its discount is 0."""
+    """Return the generalised advantage estimates [N] of concatenated trajectories.
+
+    The sum stops at each `last` step, which still bootstraps unless its discount is 0.
+    """
     advantages, carried = (rewards + discounts * next_values - values).tolist(), (lam * discounts * ~last).tolist()
     for step in reversed(range(len(advantages) - 1)):
         advantages[step] += carried[step] * advantages[step + 1]
@@ -89,18 +98,29 @@ def common_error(rewards: Tensor, discounts: Tensor, values: Tensor, next_values
 
 
 def clipped_objective(ratios: Tensor, advantages: Tensor, clip_range: float) -> Tensor:
-    """[B], to be maximised."""
+    """Return PPO's clipped surrogate objective [B], which is to be maximised."""
     return torch.minimum(ratios * advantages, ratios.clamp(1 - clip_range, 1 + clip_range) * advantages)
 
 
 def sequences(last: Tensor, most_steps: int) -> tuple[Tensor, Tensor]:
-    """The first rows and the lengths of runs of consecutive steps that cover all the rows."""
+    """Split the rows into sequences of up to `most_steps`, and return the first row and the length of each.
+
+    No sequence continues past a `last` row.
+    """
     ends = (last.nonzero()[:, 0] + 1).tolist()
     starts = [row for start, end in pairwise([0, *ends]) for row in range(start, end, most_steps)]
     return torch.tensor(starts), torch.tensor([*starts, len(last)]).diff()
 
 
 class PPO(Algorithm):
+    """Proximal policy optimisation for any kind of action, built from a `RunSpec`.
+
+    `online` is the policy's network. `critic` predicts standardised returns, as a separate network or as a head on the
+    policy's torso. With `algorithm.memory_size` the two share an LSTM.
+
+        brickyard.train("ppo", env="Acrobot-v1", settings={"algorithm.epochs": 4})
+    """
+
     settings_class = PPOSettings
     critic_warmup_updates = 10
     settings: PPOSettings
@@ -152,7 +172,11 @@ class PPO(Algorithm):
 
     @torch.no_grad()
     def review(self, data: Trajectories) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
-        """Under the present weights: the log-probabilities, the values, the next ones, and any memory's states."""
+        """Run an update's steps through the current weights, before learning from them.
+
+        Return the actions' log-probabilities, the standardised values and those of the next observations, [N] each, and
+        the LSTM's state before each step, or None if there is no LSTM.
+        """
         size, log_probs, values = max(self.spec.settings.learner.batch_size, 256), [], []
         chunks, features, before, after = torch.arange(len(data)).split(size), None, None, None
         if self.settings.memory_size:
@@ -172,7 +196,10 @@ class PPO(Algorithm):
         return log_prob, value, next_value, before
 
     def unroll(self, features: Tensor, data: Trajectories) -> tuple[Tensor, Tensor, Tensor]:
-        """Through the memory, from the actors' states: the features, and the states before and after each step."""
+        """Run the LSTM over each rollout, starting from the actor's state and resetting it where an episode ends.
+
+        Return the features with the LSTM's outputs appended, and the states before and after each step.
+        """
         state, steps = data.states, []
         rollouts = (column.unflatten(0, (len(state), -1)).split(1, 1) for column in (features, data.ended))
         for now, ended in zip(*rollouts, strict=True):
@@ -184,7 +211,7 @@ class PPO(Algorithm):
 
     @torch.no_grad()
     def targets(self, data: Trajectories, log_prob: Tensor, value: Tensor, next_value: Tensor) -> tuple[Tensor, Tensor]:
-        """The minibatches' advantages and returns, [N] each."""
+        """Return the standardised advantages and returns, [N] each, and update the returns' running statistics."""
         mean, spread = self.scale()
         value, next_value = mean + spread * value, mean + spread * next_value
         # Bootstrapping takes hundreds of updates to reach values that a constant reward has lifted far from 0.
@@ -197,8 +224,8 @@ class PPO(Algorithm):
         self.moments.mul_(SCALE_DECAY).add_(torch.stack(moments))
         mean, spread = self.scale()
 
-        # Older weights may have played. The clip still keeps to the present ones, and importance weights make up the
-        # difference (Hilton et al. 2022). With no lag they are 1, and this is the paper's PPO.
+        # The rollouts may come from older weights. The ratio is still clipped around the current weights, and
+        # importance weights correct for the difference (Hilton et al. 2022). With no lag they are 1, as in plain PPO.
         importance = (log_prob - data.columns["log_prob"]).exp().clamp(max=2)
         advantages = (advantages - advantages.mean()) / (advantages.std(correction=0) + TINY)
         return importance * advantages, (returns - mean) / (spread + TINY)
@@ -220,7 +247,7 @@ class PPO(Algorithm):
         return Loss(policy_loss + settings.value_weight * value_loss - settings.entropy_bonus * entropy, logs=logs)
 
     def evaluate(self, observations: Tensor, features: Tensor | None = None) -> tuple[Distribution, Tensor]:
-        """The policy, and the standardised values [B]."""
+        """Return the distribution of actions and the standardised values [B]. A shared torso reuses `features`."""
         if self.shared:
             features = self.online.features(observations) if features is None else features
             outputs = self.online.outputs(features, observations)
@@ -228,6 +255,6 @@ class PPO(Algorithm):
         return self.online.distribution(self.online(observations)), self.critic(observations).squeeze(1)
 
     def scale(self) -> tuple[Tensor, Tensor]:
-        """The returns' mean and spread."""
+        """Return the running mean and standard deviation of the returns."""
         mean, variance = self.moments[1:] / self.moments[0].clamp(min=1)
         return mean, variance.sqrt()

@@ -19,7 +19,7 @@ from brickyard.networks.heads import QNetwork
 from brickyard.networks.masking import legal_outputs
 from brickyard.networks.policies import EpsilonGreedy, Policy
 
-SLOPE = 1e-3  # of the rescaling's linear part, which bounds that of its inverse
+SLOPE = 1e-3  # of the linear term in `rescale`, which bounds the slope of its inverse
 
 
 @dataclass(frozen=True)
@@ -29,43 +29,51 @@ class R2D2Settings(AlgorithmSettings):
     memory_size: int = setting(128, "Units of the LSTM.", ge=1, le=4096, fixed=True)
     sequence_steps: int = setting(40, "Steps of a sequence that are learnt from.", ge=1, le=1024, fixed=True)
     burn_in_steps: int = setting(
-        8, "Steps before those, which only freshen the stored state.", ge=0, le=1024, fixed=True
+        8, "Steps before each sequence that only warm up the stored LSTM state.", ge=0, le=1024, fixed=True
     )
     target_period_updates: int = setting(100, "Updates between copies to the target network.", ge=1)
     priority_of_max: float = setting(
-        0.9, "The share of a sequence's priority that is its largest error. The rest is its mean one.", ge=0, le=1
+        0.9, "The weight of a sequence's largest error in its priority. Its mean error has the rest.", ge=0, le=1
     )
 
 
 def rescale(values: Tensor) -> Tensor:
-    """The paper's h: sign(x) (sqrt(|x| + 1) - 1) + SLOPE x."""
+    """Compress values with the paper's function h(x) = sign(x) (sqrt(|x| + 1) - 1) + SLOPE x."""
     return values / ((values.abs() + 1).sqrt() + 1) + SLOPE * values
 
 
 def unscale(values: Tensor) -> Tensor:
-    """The inverse of `rescale`, in a form that subtracts nothing: the paper's loses half of float32's digits."""
+    """Invert `rescale`. This form avoids the subtraction in the paper's, which loses half of float32's digits."""
     root = 2 * values / (1 + 2 * SLOPE + ((1 + 2 * SLOPE) ** 2 + 4 * SLOPE * values.abs()).sqrt())
     return root * (root.abs() + 2)
 
 
 def sequence_errors(errors: Tensor, learns: Tensor, share_of_max: float) -> Tensor:
-    """Errors [B, T], which are 0 where nothing is learnt, to one for each sequence."""
+    """Reduce errors [B, T] to one for each sequence, as a mix of the largest and the mean absolute error.
+
+    The errors must be 0 wherever `learns` is false.
+    """
     sizes = errors.abs()
     return share_of_max * sizes.amax(1) + (1 - share_of_max) * sizes.sum(1) / learns.sum(1)
 
 
 class RescaledQNetwork(QNetwork):
-    """Its head learns rescaled values, and it gives true ones."""
+    """A Q-network whose head learns values compressed by `rescale`, and whose outputs are true Q-values."""
 
     def in_rewards(self, q: Tensor) -> Tensor:
         return super().in_rewards(unscale(q))
 
     def as_learnt(self, values: Tensor) -> Tensor:
-        """The inverse of `in_rewards`."""
+        """Convert true Q-values to the scale on which the head learns. This is the inverse of `in_rewards`."""
         return rescale(self.value_scale.inverse(values) if self.value_scale else values)
 
 
 class R2D2(Algorithm):
+    """Recurrent Q-learning for discrete actions, with an `online` and a `target` network built from a `RunSpec`.
+
+    It learns from a `SequenceBatch`, and suits tasks where the agent must remember earlier observations.
+    """
+
     settings_class = R2D2Settings
     settings: R2D2Settings
 
@@ -110,12 +118,12 @@ class R2D2(Algorithm):
         self.target.load_state_dict(weights)
 
     def _unroll(self, network: QNetwork, batch: SequenceBatch) -> Tensor:
-        """Rescaled values [B, observations, choices, options], kept to the legal ones."""
+        """Run a network over the sequences. Return rescaled, masked Q-values [B, observations, choices, options]."""
         shape, observations = batch.observations.shape[:2], batch.observations.flatten(0, 1)
         features, _ = network.remember(network.features(observations).unflatten(0, shape), batch.states)
         q = legal_outputs(network.action_values(features.flatten(0, 1)), observations, self.spec.spaces)
         return q.reshape(*shape, -1, q.shape[-1])
 
     def _of(self, q: Tensor, actions: Tensor) -> Tensor:
-        """The value of several choices at once is the mean of theirs, as in `DQN`."""
+        """Return the Q-values of these actions. With several choices, that is the mean over them, as in `DQN`."""
         return q.gather(-1, actions[..., None]).mean((-2, -1))

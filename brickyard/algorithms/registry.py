@@ -1,4 +1,4 @@
-"""From `algorithm.name` to the algorithm."""
+"""Finding and building the algorithm that `algorithm.name` names."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -50,7 +50,10 @@ def usual_torch_modes() -> Iterator[None]:
 
 
 def build_algorithm(spec: RunSpec) -> Algorithm:
-    """Every copy starts from the same random numbers, so they agree even on what is in no `state_dict`."""
+    """Build the run's algorithm, with torch's random generator seeded from the run's seed.
+
+    So the copies in all processes agree, even on random values that are in no `state_dict`.
+    """
     kind = find_algorithm(spec.settings.algorithm.name)
     with torch.random.fork_rng(devices=[]), usual_torch_modes():
         torch.default_generator.manual_seed(spec.settings.seed)

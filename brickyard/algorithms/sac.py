@@ -27,9 +27,11 @@ LEAST_LOG_STD, MOST_LOG_STD = -5.0, 2.0
 @dataclass(frozen=True)
 class SACSettings(AlgorithmSettings):
     n_step: int = setting(1, "Rewards summed before the target bootstraps.", ge=1, le=256, fixed=True)
-    tau: float = setting(0.005, "The share of the way to the critics that their targets go at an update.", gt=0, le=1)
+    tau: float = setting(
+        0.005, "The Polyak rate: how far the target critics move towards the critics at each update.", gt=0, le=1
+    )
     initial_temperature: float = setting(1.0, "The entropy's weight at the start, in the rewards' unit.", gt=0)
-    target_entropy: float = setting(-1.0, "What the temperature holds the entropy to, for each dimension of an action.")
+    target_entropy: float = setting(-1.0, "The entropy per action dimension that the temperature is tuned to keep.")
 
 
 def squash(means: Tensor, log_stds: Tensor, noise: Tensor, reach: float = 1.0) -> tuple[Tensor, Tensor]:
@@ -40,12 +42,12 @@ def squash(means: Tensor, log_stds: Tensor, noise: Tensor, reach: float = 1.0) -
 
 
 def soft_targets(rewards: Tensor, discounts: Tensor, twin_q: Tensor, log_probs: Tensor, temperature: Tensor) -> Tensor:
-    """[B], from the two critics' values [2, B] of the next actions."""
+    """Return the soft Bellman targets [B], given the two target critics' values [2, B] of the next actions."""
     return rewards + discounts * (twin_q.amin(0) - temperature * log_probs)
 
 
 class GaussianNetwork(Network):
-    """Gives [B, 2, dimensions]: the means and the logarithms of the spreads, before squashing."""
+    """SAC's actor network. It gives [B, 2, dimensions]: the means and log standard deviations before tanh."""
 
     def __init__(self, spec: RunSpec) -> None:
         super().__init__(spec.settings.network, spec.spaces, spec.reference, 2 * spec.spaces.actions)
@@ -56,7 +58,7 @@ class GaussianNetwork(Network):
 
 
 class TwinMLP(nn.Module):
-    """Two ReLU MLPs as one batched product for each layer: [B, inputs] to [2, B]."""
+    """Two independent ReLU MLPs, run as one batched product for each layer. Maps [B, inputs] to [2, B]."""
 
     def __init__(self, widths: tuple[int, ...], layer_norm: bool) -> None:
         super().__init__()
@@ -67,7 +69,7 @@ class TwinMLP(nn.Module):
             self.biases.append(torch.empty(2, 1, after).uniform_(-(before**-0.5), before**-0.5))
 
     def forward(self, inputs: Tensor, frozen: bool = False) -> Tensor:
-        """If `frozen`, a gradient reaches only the inputs."""
+        """Return both outputs [2, B]. If `frozen`, gradients reach the inputs but not the weights."""
         layers = zip(self.weights, self.biases, strict=True)
         *hidden, last = [(weight.detach(), bias.detach()) if frozen else (weight, bias) for weight, bias in layers]
         values = inputs.expand(2, -1, -1)
@@ -79,7 +81,7 @@ class TwinMLP(nn.Module):
 
 
 class Critics(Network):
-    """The two share what turns an observation into `features`: a CNN, or for vectors only the normaliser."""
+    """SAC's two Q-functions. They share the torso that gives `features`: a CNN, or for vectors only the normaliser."""
 
     def __init__(self, spec: RunSpec) -> None:
         network = spec.settings.network
@@ -98,6 +100,13 @@ class Critics(Network):
 
 
 class SAC(Algorithm):
+    """Soft actor-critic for bounded continuous actions, built from a `RunSpec`.
+
+    `online` is the policy's network, `critics` holds the two Q-functions, and `target` is their moving average.
+
+        brickyard.train("sac", env="Pendulum-v1", steps=20_000)
+    """
+
     settings_class = SACSettings
     critic_warmup_updates = 3000
     settings: SACSettings
@@ -123,12 +132,13 @@ class SAC(Algorithm):
         return SquashedGaussian(self.online, self.spec.spaces)
 
     def draw(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        """Sample reparameterised actions [B, dimensions] from the policy, and return them with their log-densities."""
         means, log_stds = self.online(observations).unbind(1)
         return squash(means, log_stds, torch.randn_like(means), self.reach)
 
     @torch.no_grad()
     def targets(self, batch: Batch) -> Tensor:
-        """What both critics should give for the actions taken, [B]."""
+        """Return the TD targets [B] of both critics for the actions taken."""
         actions, log_probs = self.draw(batch.next_observations)
         twin_q = self.target.in_rewards(self.target.q(self.target.features(batch.next_observations), actions))
         return soft_targets(batch.rewards, batch.discounts, twin_q, log_probs, self.log_temperature.exp() * self.unit)
@@ -152,10 +162,11 @@ class SAC(Algorithm):
     @torch.no_grad()
     def after_update(self, updates: int) -> None:
         torch._foreach_lerp_([*self.target.parameters()], [*self.critics.parameters()], self.settings.tau)
-        if self.spec.settings.learning_modules:  # a user's torso may keep statistics; ours are shown the same data
+        if self.spec.settings.learning_modules:  # a user's torso may keep statistics; built-in ones need no copy
             for copied, buffer in zip(self.target.buffers(), self.critics.buffers(), strict=True):
                 copied.copy_(buffer)
 
     @property
     def unit(self) -> Tensor | float:
+        """The size of reward that a critic's output of 1 stands for. The temperature is measured in this unit."""
         return self.critics.value_scale.unit if self.critics.value_scale else 1.0

@@ -1,4 +1,4 @@
-"""Recording a built-in policy on an MLP, so that actors can play it in numpy."""
+"""Recording the forward pass of a built-in policy on an MLP, so that actors can run it in numpy."""
 
 import copy
 import pickle
@@ -17,7 +17,10 @@ from brickyard.networks.numpy_network import OPERATIONS, Call, NumpyNetwork, Slo
 
 
 def acting_in_numpy(spec: RunSpec) -> bytes | None:
-    """The pickle of the policy and the error estimator, with no weights yet. None where they need torch."""
+    """Return a pickle of the policy and the error estimator that runs without torch, or None if they need torch.
+
+    Its weights are zeros until the actor loads the learner's.
+    """
     if spec.settings.learning_modules:  # a recording would silently freeze whatever a user's code decides in Python
         return None
     algorithm = build_algorithm(spec).eval()
@@ -41,6 +44,8 @@ def acting_in_numpy(spec: RunSpec) -> bytes | None:
 
 
 class Recorder(TorchFunctionMode):
+    """Records each torch call within its block as a `Call`, in which every tensor is replaced by its `Slot`."""
+
     def __init__(self, given: list[Tensor]) -> None:
         super().__init__()
         self.calls: list[Call] = []
@@ -60,7 +65,7 @@ class Recorder(TorchFunctionMode):
 
 
 def _in_numpy(name: str, args: Any, kwargs: dict[str, Any], results: list[Tensor]) -> tuple[str, Any]:
-    """One of the `OPERATIONS` and its arguments, for a torch call as the built-in networks make it."""
+    """Translate a torch call, as the built-in networks make it, to a name in `OPERATIONS` and its arguments."""
     match name:
         case "reshape" | "unflatten":
             return "reshape", (args[0], tuple(results[0].shape[1:]))

@@ -1,1 +1,1 @@
-"""What `import brickyard` gives. The commands call it."""
+"""The functions behind `brickyard.train`, `resume` and `evaluate`. The command line calls them too."""

@@ -20,7 +20,13 @@ Callback = Callable[[dict[str, Any]], object] | None
 
 @dataclass(frozen=True)
 class TrainedRun:
-    """A run's folder. It can stand wherever a path can."""
+    """A run's results, read from its folder at `path`. `train` and `resume` return one.
+
+    It is path-like, so it can be passed wherever a run's folder is expected:
+
+        run = brickyard.train("cartpole")
+        print(run.status["state"], brickyard.evaluate(run)["mean"])
+    """
 
     path: Path
 
@@ -29,7 +35,7 @@ class TrainedRun:
 
     @property
     def status(self) -> dict[str, Any]:
-        """What `status --json` prints."""
+        """The run's status, as `brickyard status --json` prints it."""
         return RunFolder(self.path).status()
 
     @property
@@ -39,6 +45,7 @@ class TrainedRun:
 
     @property
     def policy(self) -> "TrainedPolicy":
+        """The run's latest policy, loaded from its folder anew at each access."""
         from brickyard.runs.trained_policy import open_policy
 
         return open_policy(self.path, trust=True)
@@ -61,13 +68,19 @@ def train(
     callback: Callback = None,
     resume: bool = False,
 ) -> TrainedRun:
-    """Train until a limit is met or the run is stopped. The arguments are the command's; `settings` is its `--set`.
+    """Train an agent until a limit is met or the run is stopped, and return the run.
 
-    `callback` gets each line of the metrics, and stops the run by returning False.
-    Raises BadInput before anything is started, and RunFailed if the run breaks.
+        run = brickyard.train(env="Acrobot-v1", steps=100_000, settings={"learner.learning_rate": 5e-4})
+        action = run.policy.act(observation)
+
+    `preset` is a preset's name or a TOML file. `env` is a Gymnasium id, or a class or function that makes an
+    environment. The other arguments match the options of `brickyard train`, with `settings` for `--set`. `callback` is
+    called with each line of metrics, and stops the run by returning False.
+
+    Raises `BadInput` before anything is started, and `RunFailed` if the run breaks later.
     """
     use_modules_in(Path.cwd())
-    begun = begun_run(Path(out) if out else None, resume)  # before the slow imports, so a slip is named at once
+    begun = begun_run(Path(out) if out else None, resume)  # before the slow imports, to report a mistake at once
     from brickyard.api import launcher
     from brickyard.training.planning import plan_new_run
     from brickyard.training.script_objects import named
@@ -99,7 +112,11 @@ def resume(
     local: bool | None = None,
     callback: Callback = None,
 ) -> TrainedRun:
-    """Continue a run from its newest checkpoint. `env` is for one that an earlier script defined."""
+    """Continue the run in a folder from its newest checkpoint, and return it.
+
+    The arguments are as for `train`, and limits count from the run's very first step. Pass `env` if an earlier script
+    defined the run's environment, because such an environment is not stored.
+    """
     folder = RunFolder.existing(Path(run))
     from brickyard.api import launcher
     from brickyard.training.script_objects import named
@@ -123,10 +140,13 @@ def evaluate(
     video: str | PathLike[str] | None = None,
     trust: bool = False,
 ) -> dict[str, Any]:
-    """Play whole episodes with a policy, and return what `eval --json` prints.
+    """Play whole episodes with the policy in a run's folder or a policy file, and return what `eval --json` prints.
 
-    `env` replaces the run's `env.id`. The run's wrappers still apply, and so do those of its `env.kwargs` that `env`
-    takes and has not fixed itself. The result's `protocol` shows the arguments that were played.
+        result = brickyard.evaluate("runs/a", episodes=100)
+        print(result["mean"], result["std"])
+
+    `env` replaces the run's `env.id`. The run's wrappers still apply. So do its `env.kwargs`, except those that `env`
+    does not accept or has fixed itself. The result's `protocol` shows the arguments that were used.
     """
     from brickyard.actors.making import for_another_maker
     from brickyard.api import scoring

@@ -1,4 +1,4 @@
-"""Starting and resuming runs: every check first, then the folder, then training."""
+"""Starting and resuming runs. Every check is made before the run's folder is written and training begins."""
 
 import importlib.util
 import os
@@ -44,13 +44,17 @@ RESUMABLE = (*LIMITS, *SCORE_LIMITS, "actors.count", "learner.device")
 
 @dataclass(frozen=True)
 class BackendChoice:
-    """Where a run trains: in one process, on a cluster, or with neither on the caller's Ray or one of its own."""
+    """Where a run trains: in one process if `local`, or on the Ray cluster at `address`.
+
+    With neither, it uses the Ray that the caller has initialised, or else starts its own.
+    """
 
     local: bool
     address: str | None
 
     @classmethod
     def chosen(cls, local: bool, address: str | None) -> "BackendChoice":
+        """Return the choice that the options make. A missing `address` is taken from `RAY_ADDRESS`."""
         if local and address:
             raise BadInput("--local runs without Ray, so it cannot go with --address")
         address = None if local else address or os.environ.get("RAY_ADDRESS")
@@ -58,7 +62,7 @@ class BackendChoice:
 
 
 def dry_run(plan: Plan, backend: BackendChoice) -> str:
-    """The resolved settings as TOML, after every check that needs no cluster."""
+    """Make every check that needs no cluster, and return the resolved settings as TOML."""
     starting_weights(plan.spec)
     _check(plan, backend)
     named_files(plan.spec.settings.env.files, Path.cwd())
@@ -70,11 +74,12 @@ def dry_run(plan: Plan, backend: BackendChoice) -> str:
 
 
 def train(plan: Plan, folder: RunFolder, backend: BackendChoice, callback: Callback | None = None) -> None:
+    """Start a new run in `folder`, and drive it until it ends."""
     with Display() as display, ExitStack() as held:
 
         def claim() -> None:
             held.enter_context(folder.driving())
-            folder.check_unused()  # again: another driver may have come and gone meanwhile
+            folder.check_unused()  # another driver may have used the folder since the first check
 
         _drive(
             plan, folder, InitialState(Path.cwd(), None, starting_weights(plan.spec)), backend, display, claim, callback
@@ -89,7 +94,10 @@ def train_again(
     local: bool,
     callback: Callback | None = None,
 ) -> None:
-    """Resume the run that the same `train` began. Its own settings hold, but for those that `resume` takes."""
+    """Resume the run that an earlier `train` with the same arguments began, as `train --resume` does.
+
+    The run keeps its own settings, except those that `resume` can change.
+    """
     stored, asked = dotted(load_settings(folder.config, {})), dotted(load_settings(source or DEFAULT_PRESET, changes))
     for key in ["env.id", "algorithm.name"] if source or "env.id" not in changes else ["env.id"]:
         if stored[key] != asked[key]:
@@ -111,6 +119,7 @@ def resume(
     local: bool | None,
     callback: Callback | None = None,
 ) -> None:
+    """Continue a run from its newest checkpoint. With `local=None` and no address it keeps its last back end."""
     record = folder.record()
     backend = BackendChoice.chosen(record.local and address is None if local is None else local, address)
     with Display() as display, folder.driving():
@@ -143,6 +152,10 @@ def _drive(
     claim_folder: Callable[[], None],
     callback: Callback | None,
 ) -> None:
+    """Check the plan, set up the back end, and train until the run ends.
+
+    `claim_folder` is called after all the checks have passed, just before the folder is first written to.
+    """
     settings = plan.spec.settings
     machine, ceiling = _check(plan, backend)
     files = {
@@ -160,7 +173,7 @@ def _drive(
             settings = replace(settings, evaluation=replace(settings.evaluation, every_steps=0))
         if backend.local:
             assert ceiling
-            stack.enter_context(seeded_globals(settings.seed))  # only here: Ray draws its ports from these
+            stack.enter_context(seeded_globals(settings.seed))  # not with Ray, which draws its ports from them
             setup = Setup("in one process", ceiling, LocalBackend)
         else:
             from brickyard.cluster.ray_setup import ray_setup  # Ray takes a second to import
@@ -193,7 +206,7 @@ def _drive(
         except Exception as error:
             run.close_metrics()
             run.end(Ending("failed", str(error).strip() or type(error).__name__))
-            if isinstance(error, BadInput):  # which would say that nothing had been started
+            if isinstance(error, BadInput):  # BadInput would wrongly say that nothing had been started
                 raise RunFailed(str(error)) from error
             raise
         run.end(ending)
@@ -202,7 +215,10 @@ def _drive(
 
 
 def _call_back(callback: Callback, run: Run, raised: list[Exception], line: dict[str, Any]) -> None:
-    """An exception of the callback's waits until the run is saved."""
+    """Pass a line of metrics to the user's callback, and stop the run if it returns False or raises.
+
+    An exception is put in `raised`, so that it can be raised again after the run has been saved.
+    """
     try:
         if not raised and isinstance(answer := callback(line), bool | np.bool_) and not answer and not run.ending():
             run.stop_reason = "the callback returned False"
@@ -212,7 +228,10 @@ def _call_back(callback: Callback, run: Run, raised: list[Exception], line: dict
 
 
 def _check(plan: Plan, backend: BackendChoice) -> tuple[Machine | None, int | None]:
-    """Unless the run is for a cluster: this machine's limits, and the replay's ceiling in bytes."""
+    """Refuse a run that cannot work here, and return this machine's limits and the replay's ceiling in bytes.
+
+    Both are None for a run on an existing Ray cluster, which this machine does not limit.
+    """
     settings, memory = plan.spec.settings, usable_memory_bytes()
     if settings.metrics.wandb_project and not importlib.util.find_spec("wandb"):
         raise BadInput("metrics.wandb_project needs the `wandb` extra: pip install wandb")
@@ -230,7 +249,7 @@ def _check(plan: Plan, backend: BackendChoice) -> tuple[Machine | None, int | No
 
 @contextmanager
 def _stopping_on_signals(run: Run) -> Iterator[None]:
-    """SIGINT, SIGTERM and SIGHUP ask for a checkpoint and a stop. A second Ctrl-C does not wait for it."""
+    """Make SIGINT, SIGTERM and SIGHUP checkpoint and stop the run. A second Ctrl-C interrupts it at once."""
 
     def stop(number: int, _: FrameType | None) -> None:
         if number == signal.SIGINT and run.stop_reason == "got SIGINT":
@@ -244,6 +263,7 @@ def _stopping_on_signals(run: Run) -> Iterator[None]:
 
 @contextmanager
 def handling_stop_signals(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+    """Install `handler` for SIGINT, SIGTERM and SIGHUP within the block. Off the main thread this does nothing."""
     hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # as under `nohup`
     numbers = [signal.SIGINT, signal.SIGTERM, *hangup] if threading.current_thread() is threading.main_thread() else []
     before = {number: signal.signal(number, handler) for number in numbers}

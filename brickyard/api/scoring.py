@@ -1,4 +1,4 @@
-"""The `eval` command."""
+"""Evaluating a policy with a progress bar, a video or a window, for `brickyard eval` and `brickyard.evaluate`."""
 
 import time
 from collections.abc import Iterator
@@ -22,9 +22,10 @@ from brickyard.runs.trained_policy import TrainedPolicy
 
 
 def evaluate(policy: TrainedPolicy, changes: dict[str, Any], video: Path | None, render: bool) -> dict[str, Any]:
-    """`changes` holds `seed` and any `evaluation.` settings; the others are the policy's own.
+    """Play whole episodes with a policy, and return the summary of their scores.
 
-    A video shows the first episode. A window shows every episode, one after another.
+    `changes` may set `seed` and any `evaluation.*` setting. The other evaluation settings come from the policy's file.
+    The `video` shows the first episode. With `render`, a window shows every episode, one after another.
     """
     if video and video.suffix.lower() not in VIDEOS:
         raise BadInput(f"--video takes a file that ends in .mp4 or .gif, not {video}")

@@ -1,4 +1,4 @@
-"""The commands and their options. Each imports what it needs, so that the light ones answer at once."""
+"""The commands and their options. Each command imports what it needs itself, so that the light ones answer at once."""
 
 import json
 import sys
@@ -32,7 +32,7 @@ def option(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, show_default=False)
 
 
-# Values are taken as text: the settings check them, so a flag, `--set` and a file read and refuse alike.
+# Values are taken as text and checked as settings, so an option, `--set` and a config file all accept the same values.
 Actors = Annotated[str | None, option("N", "Actor processes.")]
 Steps = Annotated[str | None, option("N", "End at this many agent steps, resumes included.")]
 Episodes = Annotated[str | None, option("N", "End at this many episodes, resumes included.")]
@@ -55,6 +55,7 @@ Trust = Annotated[bool, typer.Option("--trust", help="Import the modules that a 
 
 
 def given(**options: str | None) -> dict[str, Any]:
+    """Parse the text of the options that were given, and return the values by their settings' dotted keys."""
     return dict(config.parse_assignment(f"{key}={text}") for key, text in config.from_options(**options).items())
 
 
@@ -80,7 +81,7 @@ def train(
     changes = dict(map(config.parse_assignment, assignments or []))
     changes |= given(env=env, actors=actors, steps=steps, episodes=episodes, minutes=minutes, seed=seed, device=device)
     changes |= config.from_options(start_from=start_from)  # a path, even if it looks like a number
-    config.read_config(preset or config.DEFAULT_PRESET, changes)  # a slip is named before the slow imports
+    config.read_config(preset or config.DEFAULT_PRESET, changes)  # reports a mistake before the slow imports
     if not dry_run:
         functions.train(preset, out=out, address=address, local=local, settings=changes, resume=again)
         return
@@ -243,12 +244,13 @@ def presets() -> None:
 
 
 def _check_suffix(out: Path, suffix: str) -> None:
-    """So that a slip of the shell cannot overwrite a policy or a log."""
+    """Refuse an output file with the wrong suffix, so that a mistyped command cannot overwrite a policy or a log."""
     if out.suffix.lower() != suffix:
         raise BadInput(f"--out takes a file that ends in {suffix}, not {out}")
 
 
 def main() -> None:
+    """Run the command line, with `train` as the default command, and turn expected errors into exit statuses."""
     arguments = sys.argv[1:]
     if arguments == ["--version"]:
         print(f"brickyard {__version__}")

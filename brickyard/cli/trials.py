@@ -1,4 +1,4 @@
-"""A sweep's runs: every combination of some values and seeds, each an ordinary run in one folder."""
+"""Planning a sweep's runs. Each combination of values and seed is an ordinary run in a subfolder of the sweep."""
 
 import itertools
 import re
@@ -26,6 +26,8 @@ MAX_RUNS = 1000
 
 @dataclass
 class Trial:
+    """One run of a sweep."""
+
     folder: RunFolder
     settings: Settings
     replay_bytes: int  # an estimate
@@ -41,7 +43,7 @@ class Trial:
 
 
 def parse_values(text: str) -> tuple[str, list[Any]]:
-    """`key=a,b,c`, where the values are TOML or else bare strings."""
+    """Parse a `--vary` argument, `key=a,b,c`, into its key and values. A value that is not TOML is a string."""
     key, _, listed = (part.strip() for part in text.partition("="))
     if not key or not listed:
         raise BadInput(f"--vary takes key=value,value,..., not {text!r}")
@@ -56,7 +58,10 @@ def parse_values(text: str) -> tuple[str, list[Any]]:
 def plan_trials(
     source: str | None, changes: dict[str, Any], varied: list[str], seeds: int, out: Path, backend: BackendChoice
 ) -> list[Trial]:
-    """Check every combination before any starts. Seeds are the outer loop, so a sweep cut short has all its values."""
+    """Return a sweep's runs in the order in which to start them, after checking every combination of values.
+
+    Seeds are the outer loop, so that a sweep which is cut short has still tried every value.
+    """
     axes = dict(map(parse_values, varied))
     if "seed" in axes or len(axes) < len(varied):
         raise BadInput("--vary takes each setting once, and not seed: --seed is the first, and --seeds how many")
@@ -81,7 +86,10 @@ def plan_trials(
 
 
 def slots(trials: list[Trial], backend: BackendChoice) -> int:
-    """How many runs fit at a time, at a CPU for each actor and learner. On a cluster, Ray watches the memory."""
+    """Return how many runs fit at a time, allowing a CPU for each actor and each of the learner's threads.
+
+    On this machine memory limits the number too. On a cluster, memory is left to Ray.
+    """
     everyone = [trial.settings for trial in trials]
     cpus_each = max((s.learner.threads or 1) + (0 if backend.local else s.actors.count) for s in everyone)
     if backend.address is None:
@@ -102,6 +110,7 @@ def _slug(value: Any) -> str:
 
 
 def _check_folder(trial: Trial) -> None:
+    """Refuse a trial's folder unless it is unused, or holds a run that can be resumed with the trial's settings."""
     if not trial.folder.holds_a_run:
         trial.folder.check_unused()
     elif trial.folder.config.exists():

@@ -1,4 +1,4 @@
-"""The data that an algorithm can ask for. The actors and the replay server know this much of it, and no more."""
+"""The kinds of data that an algorithm can ask for. Actors and the replay server collect and serve data by these."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -10,16 +10,18 @@ MAX_REQUEST_SAMPLES = 2**18
 
 
 class Data:
+    """The base of the kinds of data that `Algorithm.data_spec` can return."""
+
     n_step: int
     max_lag: int | None
     burn_in: int = 0
 
     def most_in_play(self, envs: int) -> int:
-        """How many of that many environments can be playing at a time."""
+        """Return how many of `envs` environments can be playing at a time."""
         return envs
 
     def segment_steps(self, settings: Settings) -> int:
-        """The new ones in a segment that no episode's end cuts short."""
+        """Return the number of new steps in a full segment, one that the end of an episode does not cut short."""
         return settings.actors.chunk_steps
 
     def most_steps_held(self, settings: Settings) -> int:
@@ -27,6 +29,7 @@ class Data:
         return settings.replay.capacity
 
     def check(self, settings: Settings) -> None:
+        """Raise `BadInput` if data of this kind cannot be served with these settings."""
         raise NotImplementedError
 
 
@@ -53,14 +56,21 @@ class Replayed(Data):
 
 @dataclass(frozen=True)
 class Transitions(Replayed):
-    """n-step transitions."""
+    """Asks for transitions from the replay buffer, each with the discounted sum of up to `n_step` rewards.
+
+    Return it from `Algorithm.data_spec`. Each update then gets a `Batch`.
+    """
 
     n_step: int = 1
 
 
 @dataclass(frozen=True)
 class Sequences(Replayed):
-    """Consecutive steps of one episode with their n-step returns, after `burn_in` that the sequence before had too."""
+    """Asks for sequences from the replay buffer, each of up to `steps` consecutive steps of one episode.
+
+    Each step has its `n_step` return. A sequence is preceded by the last `burn_in` steps of the one before it, which
+    warm up a recurrent state. Return it from `Algorithm.data_spec`. Each update then gets a `SequenceBatch`.
+    """
 
     steps: int
     burn_in: int = 0
@@ -92,7 +102,7 @@ class Queued(Data):
         return min(envs, self.count * (1 + self.max_lag))
 
     def longest_steps(self, settings: Settings) -> int:
-        """Of one trajectory."""
+        """Return the most steps that one trajectory can have."""
         raise NotImplementedError
 
     def check(self, settings: Settings) -> None:
@@ -103,7 +113,11 @@ class Queued(Data):
 
 @dataclass(frozen=True)
 class Rollouts(Queued):
-    """Each is `steps` consecutive steps of one environment, across the ends of its episodes."""
+    """Asks for `count` on-policy rollouts for each update, played with weights at most `max_lag` updates old.
+
+    A rollout is `steps` consecutive steps of one environment, and may span several episodes. Return it from
+    `Algorithm.data_spec`. Each update then gets `Trajectories`.
+    """
 
     count: int
     steps: int
@@ -123,14 +137,17 @@ class Rollouts(Queued):
 
 @dataclass(frozen=True)
 class Episodes(Queued):
-    """Whole episodes, all played on the current weights."""
+    """Asks for `count` whole episodes for each update, all played with the current weights.
+
+    Return it from `Algorithm.data_spec`. Each update then gets `Trajectories`.
+    """
 
     count: int
     max_lag = 0
     whole_episodes = True
 
     def longest_steps(self, settings: Settings) -> int:
-        """Cutting episodes off here bounds the memory that an update takes."""
+        """Return the length at which an episode is cut off, which bounds the memory that an update takes."""
         return settings.replay.capacity // self.count
 
     def check(self, settings: Settings) -> None:

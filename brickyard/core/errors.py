@@ -1,4 +1,4 @@
-"""The failures that end a command with a message and no traceback."""
+"""Brickyard's exceptions. `BadInput` and `RunFailed` end a command with a message and no traceback."""
 
 import traceback
 from collections.abc import Iterable
@@ -9,20 +9,20 @@ LONGEST_MESSAGE = 1500  # characters
 
 
 class BadInput(ValueError):
-    """What was asked for cannot be done. Exit status 2."""
+    """Raised when a setting, a file or an environment cannot be used as asked. A command exits with status 2."""
 
     def __str__(self) -> str:
-        """A huge value that it quotes loses its middle."""
+        """Return the message, without its middle if it is very long, as when it quotes a huge value."""
         message, half = super().__str__(), LONGEST_MESSAGE // 2
         return message if len(message) <= LONGEST_MESSAGE else f"{message[:half]} ... {message[-half:]}"
 
 
 class RunFailed(RuntimeError):
-    """The run broke while it was going. Exit status 1."""
+    """Raised when a run breaks after it has started. A command exits with status 1."""
 
 
 class NonFinite(RunFailed):
-    """A NaN or an infinity turned up. A restart would only meet it again."""
+    """Raised on a NaN or an infinity. The worker is not restarted, as it would only meet the same value again."""
 
 
 class EnvironmentLost(RunFailed):
@@ -30,7 +30,10 @@ class EnvironmentLost(RunFailed):
 
 
 class WorkerLost(Exception):
-    """A call came to nothing, as its worker is gone. The text says how, and follows the worker's name."""
+    """Raised when a call gets no result because its worker is gone.
+
+    The message says what happened to the worker, and is worded to follow the worker's name.
+    """
 
 
 class WorkerRaised(Exception):
@@ -44,7 +47,7 @@ class WorkerRaised(Exception):
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> BadInput:
-    """The error for a name that does not exist, pointing to the nearest one that does."""
+    """Return the error for a name that does not exist, which suggests the nearest of the `known` names."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     nearest = get_close_matches(name[:100].lower(), by_lower_case, n=1, cutoff=0)[0]
     return BadInput(f"unknown {kind} {name!r}; the nearest is {by_lower_case[nearest]!r}")

@@ -1,4 +1,4 @@
-"""The one unit of experience: consecutive steps of one episode, with every frame that they need."""
+"""Segments, the unit in which experience is sent and stored: consecutive steps of one episode, with their frames."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 from brickyard.core.messages import Ticket, Version
 from brickyard.core.spaces import Spaces
 
-PRIORITY_FLOOR = 1e-3  # keeps a step with no error in the draw
+PRIORITY_FLOOR = 1e-3  # so that a step whose error is 0 can still be drawn
 # Where a step's observations are among its segment's patches. `frame` is the number of the observation's oldest frame;
 # `start` and `end` bound the patches of its frames; the `next_` fields say the same of the observation n steps later.
 ADDRESS = [
@@ -19,7 +19,10 @@ ADDRESS = [
 
 
 class Column(NamedTuple):
-    """Something that a policy records at each step. One whose name begins with `_` never leaves the actor."""
+    """Describes an extra value that a policy records at each step, such as `log_prob`.
+
+    A column whose name begins with `_` is used only within the actor, and is not stored.
+    """
 
     name: str
     dtype: str
@@ -37,20 +40,25 @@ def action_column(spaces: Spaces) -> Column:
 
 
 def step_dtype(spaces: Spaces, columns: Iterable[Column] = ()) -> np.dtype:
-    """One step's record, as checkpoints store it. `reward` sums n steps; `discount` is 0 after a termination."""
+    """Return the structured dtype of one step, as segments and checkpoints store it.
+
+    `reward` is the discounted sum over n steps, and `discount` is 0 after a termination.
+    """
     added = [tuple(column) for column in columns if column.is_stored]
     return np.dtype([tuple(action_column(spaces)), ("reward", "<f4"), ("discount", "<f4"), *ADDRESS, *added])
 
 
 class Segment(NamedTuple):
+    """T consecutive steps of one episode, with every frame that they need."""
+
     steps: np.ndarray  # [T] of the run's `step_dtype`
     priorities: np.ndarray | None  # [T], or None if the actor cannot estimate them
-    patches: bytes  # the frames, through the codec
-    state: bytes = b""  # the policy's before the first step, as float32
+    patches: bytes  # the frames, compressed by the codec
+    state: bytes = b""  # the policy's recurrent state before the first step, as float32
     version: Version | None = None  # of the oldest weights that may have played it
     ticket_number: int | None = None
     ended: bool = False  # its last step was the last of the episode
-    burn_in: int = 0  # how many of its first steps the segment before it had too
+    burn_in: int = 0  # how many of its first steps repeat the end of the previous segment
 
     @property
     def new_steps(self) -> int:
@@ -62,7 +70,7 @@ class Segment(NamedTuple):
 
 
 class NewSteps(NamedTuple):
-    """Transitions that an actor has just cut."""
+    """The transitions that an actor has just cut into a segment, from which it estimates their first priorities."""
 
     rewards: np.ndarray  # [T]
     discounts: np.ndarray  # [T]
@@ -71,7 +79,7 @@ class NewSteps(NamedTuple):
 
 
 def priorities(errors: np.ndarray, exponent: float) -> np.ndarray:
-    """Proportional prioritisation (Schaul et al. 2016)."""
+    """Return the priorities for these errors, by proportional prioritisation (Schaul et al. 2016)."""
     return (np.abs(errors) + PRIORITY_FLOOR) ** exponent
 
 

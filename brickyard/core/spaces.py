@@ -1,4 +1,4 @@
-"""What an environment shows and accepts, described without Gymnasium."""
+"""An environment's observation and action spaces, described without importing Gymnasium."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 SMALLEST_IMAGE_SIDE = 36  # below this the three convolutions leave no pixel
-SMALLEST_ENCODED_SIDE = 16  # a smaller image or board does as well flat
-UNBOUNDED = 1e30  # a bound at least this large stands for none
+SMALLEST_ENCODED_SIDE = 16  # a smaller image or board is learnt as well from a flat vector
+UNBOUNDED = 1e30  # a bound at least this large counts as no bound
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,11 @@ class Part:
     path: tuple[str | int, ...]  # the keys and indices that lead to it
     size: int  # in the flat vector
     scale: float = 1.0
-    classes: tuple[int, ...] = ()  # how many each category has
-    starts: tuple[int, ...] = ()  # and the number of its first
+    classes: tuple[int, ...] = ()  # the number of classes of each categorical variable
+    starts: tuple[int, ...] = ()  # the value of each variable's first class
 
     def flatten(self, observation: Any, dtype: type = np.float32) -> np.ndarray:
+        """Take this part out of a whole observation, and return it as a vector [size]."""
         values = np.ravel(reduce(getitem, self.path, observation))
         if not self.classes:
             return values.astype(dtype).reshape(self.size) * np.float32(self.scale)
@@ -37,9 +38,10 @@ class Part:
 
 @dataclass(frozen=True)
 class Bounds:
-    """Continuous actions. A network's -1 and 1 are the low and the high bound, where there are both.
+    """A space of continuous actions, and the map from a network's outputs to it.
 
-    With a `scale`, a network's 0 is the legal action nearest to 0, and its 1 is that much above it.
+    An output of -1 or 1 stands for the low or the high bound, in each dimension that has both. If `scale` is set, an
+    output of 0 stands for the legal action nearest to 0 instead, and an output of 1 for `scale` more than that.
     """
 
     shape: tuple[int, ...]
@@ -54,6 +56,7 @@ class Bounds:
 
     @cached_property
     def centre_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
+        """The two arrays that turn a network's output into an action, as `centre + radius * output`."""
         low, high = np.array(self.low), np.array(self.high)
         spanned = (low > -UNBOUNDED) & (high < UNBOUNDED) & (self.scale is None)
         centre = np.where(spanned, (low + high) / 2, np.clip(0, low, high))
@@ -61,12 +64,12 @@ class Bounds:
 
     @cached_property
     def reach(self) -> float:
-        """How large a network's action must be to meet the furthest bound."""
+        """The size that a network's output needs to reach the furthest bound. It is 1 unless `scale` is set."""
         centre = self.centre_and_radius[0]
         return float(np.abs(np.array([self.low, self.high]) - centre).max()) / self.scale if self.scale else 1.0
 
     def legal(self, action: np.ndarray) -> np.ndarray:
-        """Turn one action of a network's, or a batch of them, into what the environment takes."""
+        """Scale and clip a network's action, or a batch of them, into what the environment takes."""
         centre, radius = self.centre_and_radius
         clipped = np.clip(centre + radius * action, self.low, self.high)
         return clipped.astype(self.dtype).reshape(action.shape[:-1] + self.shape)
@@ -74,7 +77,7 @@ class Bounds:
 
 @dataclass(frozen=True)
 class Choices:
-    """Several discrete choices at once: `MultiDiscrete`, `MultiBinary`, or a `Box` of whole numbers."""
+    """A space of several discrete choices made at once: `MultiDiscrete`, `MultiBinary`, or a `Box` of integers."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -93,7 +96,10 @@ class ImageShape(NamedTuple):
 
     @classmethod
     def of(cls, shape: tuple[int, ...], smallest_side: int) -> "ImageShape | None":
-        """For [planes..., height, width, colours?], if both sides are large enough."""
+        """Read an array's shape as [planes..., height, width], with an optional last axis of colours.
+
+        Return None if it is not an image whose sides both have at least `smallest_side` pixels.
+        """
         if len(shape) < 2:
             return None
         *planes, height, width, colours = shape if len(shape) > 2 and shape[-1] < smallest_side else (*shape, 1)
@@ -101,7 +107,7 @@ class ImageShape(NamedTuple):
 
 
 class Image(NamedTuple):
-    """One among the numbers of a flattened frame."""
+    """The position and shape of an image within a flattened frame."""
 
     start: int
     shape: ImageShape
@@ -113,7 +119,10 @@ class Image(NamedTuple):
 
 @dataclass(frozen=True)
 class Masks:
-    """An action mask travels at the end of its frame, so that whoever has an observation knows what is legal there."""
+    """Says where an environment's action masks come from.
+
+    A mask is appended to its flattened frame, so any code that has an observation also knows the legal actions.
+    """
 
     source: Literal["info", "method", "key"]
     frame_shape: tuple[int, ...]  # without the mask
@@ -121,7 +130,10 @@ class Masks:
 
 @dataclass(frozen=True)
 class Spaces:
-    """An observation is `stack` frames, oldest first. With a stack of 1 it is the frame itself."""
+    """An environment's observations and actions, as the networks see them.
+
+    An observation is `stack` frames, oldest first. With a stack of 1 it is the frame itself.
+    """
 
     frame_shape: tuple[int, ...]
     stack: int
@@ -129,15 +141,14 @@ class Spaces:
     actions: int  # how many there are; with `bounds` or `choices`, how many dimensions one has
     first_action: int = 0  # networks count actions from 0, environments from here
     bounds: Bounds | None = None
-    parts: tuple[Part, ...] = ()  # if any, a frame is these, flat and end to end
+    parts: tuple[Part, ...] = ()  # if there are any, a frame is these parts, flattened and concatenated
     choices: Choices | None = None
-    masks: Masks | None = None  # if any, a frame is flat
-    # The rest tell how to read the spaces. An environment that differs only in these still fits a policy.
+    masks: Masks | None = None  # if set, a frame is flat and ends with its action mask
+    # The remaining fields are not compared. An environment that differs only in these still fits a policy.
     images: tuple[Image, ...] = field(default=(), compare=False)
     wrappers: tuple[str, ...] = field(default=(), compare=False)  # that change observations or actions, innermost first
-    origin: tuple[float, ...] = field(
-        default=(), compare=False
-    )  # if any, taken off the numbers before they are rounded
+    # If set, this is subtracted from an observation's numbers before they are rounded to float32.
+    origin: tuple[float, ...] = field(default=(), compare=False)
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Spaces":
@@ -169,7 +180,7 @@ class Spaces:
 
     @property
     def outputs(self) -> int:
-        """What a network needs for the actions: one for each action, dimension, or option of each choice."""
+        """The number of outputs that a network needs: one for each action, dimension, or option of each choice."""
         return sum(self.choices.counts) if self.choices else self.actions
 
     @property
@@ -177,12 +188,13 @@ class Spaces:
         return replace(self, frame_shape=self.masks.frame_shape, masks=None) if self.masks else self
 
     def masked(self, source: Any) -> "Spaces":
+        """Return these spaces with flat frames that end in an action mask, which is read from `source`."""
         flat = (math.prod(self.observation_shape) + self.outputs,)
         return replace(self, frame_shape=flat, stack=1, masks=Masks(source, self.observation_shape))
 
     @property
     def image(self) -> ImageShape | None:
-        """Set if an observation is one image of bytes, large enough for the Atari CNNs."""
+        """The image's shape if an observation is one uint8 image large enough for the Atari CNNs, and else None."""
         return ImageShape.of(self.observation_shape, SMALLEST_IMAGE_SIDE) if self.dtype == "uint8" else None
 
     def as_array(self, observation: Any) -> np.ndarray:
@@ -200,7 +212,7 @@ class Spaces:
         return given.astype(np.uint8, order="C")
 
     def place_of(self, index: int) -> str:
-        """Say where a flat frame's number is in an observation, as `index 3` or `['lidar'], index 0`."""
+        """Describe where entry `index` of a flat frame is in the observation, as `index 3` or `['lidar'], index 0`."""
         for part in self.parts:
             if index < part.size:
                 return "".join(f"[{key!r}]" for key in part.path) + f", index {index}"
@@ -218,15 +230,16 @@ class Spaces:
         return np.array(self.origin)
 
     def calibrated_like(self, other: "Spaces | None") -> "Spaces":
-        """Return these spaces with the origin and the scale of actions of `other`, if the two are otherwise alike."""
+        """Return these spaces with the origin and the action scale of `other`, if the two are otherwise equal."""
         if other is None or other.unmasked != self.unmasked:
             return self
         return replace(self, origin=other.origin, bounds=other.bounds)
 
     def as_mask(self, mask: Any) -> np.ndarray:
-        """Return a mask as flat booleans. For several choices at once it may come end to end, or as one for each.
+        """Check an environment's action mask, and return it as booleans [outputs].
 
-        A choice with no legal option is one that the environment ignores, and gets its first, as in Gymnasium.
+        With several choices, the mask may be one flat array or a sequence with an array for each choice. A choice with
+        no legal option is one that the environment ignores, so its first option is allowed, as in Gymnasium.
         """
         each_apart = self.choices and isinstance(mask, tuple | list)
         flat = np.concatenate([np.ravel(part) for part in mask]) if each_apart else np.ravel(mask)
@@ -244,6 +257,7 @@ class Spaces:
         return flat
 
     def _is_joint(self, mask: Any, size: int) -> bool:
+        """Return whether a mask is shaped as if it had an entry for each combination of the choices."""
         assert self.choices
         counts = self.choices.counts
         return size == math.prod(counts) and not isinstance(mask, tuple) and np.array(mask, object).shape == counts
@@ -259,16 +273,16 @@ class Spaces:
 
     @cached_property
     def first_outputs(self) -> np.ndarray:
-        """Where each choice begins among a mask's entries."""
+        """The index at which each choice's options begin in a flat mask."""
         return np.cumsum((0, *self.choices.counts[:-1])) if self.choices else np.zeros(1, np.intp)
 
     def legal(self, action: Any) -> Any:
-        """An action as the networks give it, to what the environment takes."""
+        """Convert an action from the form that networks give to the form that the environment takes."""
         kind = self.bounds or self.choices
         return kind.legal(action) if kind else int(action) + self.first_action
 
     def random_actions(self, observations: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """One for each observation, uniform over what is legal there."""
+        """Return a uniformly random legal action for each observation, in the form that networks give."""
         count = len(observations)
         if self.bounds:
             return random.uniform(-1, 1, (count, self.actions)).astype(np.float32)

@@ -1,4 +1,4 @@
-"""The built-in networks: a torso, in reduced precision if asked, under a head that is always fp32."""
+"""The built-in networks. Each is a torso, which may run in bf16, followed by a head that always runs in fp32."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from brickyard.networks.masking import legal_outputs, without_mask
 from brickyard.networks.torsos import Pixels, he_initialised, make_torso
 from brickyard.networks.value_scale import ValueScale
 
-INITIAL_LOG_STD = -0.7  # half the way from the middle of an action's range to its bound
+INITIAL_LOG_STD = -0.7  # a deviation of 0.5: half way from the middle of an action's range to its bound
 LONGEST_INITIAL_MEMORY_STEPS = 20
 
 
@@ -24,10 +24,15 @@ def channels_last(network: nn.Module) -> None:
 
 
 class Network(nn.Module):
-    """Observations [B, ...] to [B, outputs]. `reference` may be left out if weights will be loaded.
+    """The torso that the `network` settings describe, with a linear head. Maps observations [B, ...] to [B, outputs].
 
-    With a `memory_size` it has an LSTM, and is run by `step`. The head sees the torso's features beside the LSTM's, so
-    whatever needs no memory is learnt as soon as without one.
+        critic = brickyard.Network(spec.settings.network, spec.spaces, spec.reference, outputs=1)
+        values = critic(observations)[:, 0]
+
+    `reference` is the run's reference frame, and may be None if weights will be loaded.
+
+    With a `memory_size` the network has an LSTM of that many units, and is run with `step`. The head sees the torso's
+    features as well as the LSTM's, so whatever needs no memory is learnt as quickly as without an LSTM.
     """
 
     def __init__(
@@ -58,7 +63,7 @@ class Network(nn.Module):
         channels_last(self)
 
     def observe(self, observations: Tensor, rewards: Tensor, discounts: Tensor) -> None:
-        """Add to the normalisers' statistics. The learner shows all its networks the same sample, so they agree."""
+        """Update the normalisers' statistics. The learner gives all its networks the same sample, so they agree."""
         for layer in self.modules():
             if isinstance(layer, Inputs | Pixels):
                 layer.observe(without_mask(observations, self.spaces))
@@ -66,6 +71,7 @@ class Network(nn.Module):
                 layer.update(rewards, discounts)
 
     def features(self, observations: Tensor) -> Tensor:
+        """Return the torso's features [B, F] of the observations."""
         observations = without_mask(observations, self.spaces)
         if not self.bf16:
             return self.torso(observations)
@@ -74,20 +80,23 @@ class Network(nn.Module):
             return self.torso(observations).float()
 
     def remember(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The features [B, T, F] of consecutive steps with the LSTM's beside them, and the state after the last."""
+        """Run the LSTM over the features [B, T, F] of consecutive steps, starting from `state` [B, state_size].
+
+        Return the features with the LSTM's outputs appended, and the state after the last step.
+        """
         hidden, cell = (half[None].contiguous() for half in state.chunk(2, 1))
         recalled, (hidden, cell) = self.memory(features, (hidden, cell))
         return torch.cat([features, recalled], 2), torch.cat([hidden[0], cell[0]], 1)
 
     def outputs(self, features: Tensor, observations: Tensor) -> Tensor:
-        """The rest of `forward`, for whoever needs the `features` too."""
+        """Return the network's outputs from `features`, for a caller that has already computed those."""
         return self.head(features)
 
     def forward(self, observations: Tensor) -> Tensor:
         return self.outputs(self.features(observations), observations)
 
     def step(self, observations: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """`forward` with a memory: also takes and returns the state [B, state_size]."""
+        """Take one step with the LSTM from `state` [B, state_size], and return the outputs and the next state."""
         features, state = self.remember(self.features(observations)[:, None], state)
         return self.outputs(features[:, 0], observations), state
 
@@ -96,7 +105,7 @@ class TwoStreams(nn.Module):
     """A dueling head whose state value and advantages each read their own half of the features (Wang et al. 2016)."""
 
     def __init__(self, whole: nn.Linear, values: int) -> None:
-        """It starts from the weights of a head for one half."""
+        """Reuse the weights of `whole`, a head for half the features. Its first `values` outputs are the value's."""
         super().__init__()
         self.weight, self.bias, self.values = whole.weight, whole.bias, values
 
@@ -108,7 +117,13 @@ class TwoStreams(nn.Module):
 
 
 class QNetwork(Network):
-    """Gives action values [B, actions] in the rewards' own units. An illegal action's is below all the others."""
+    """A `Network` that gives Q-values [B, actions] in the rewards' own units, with a dueling head if that is set.
+
+        online = brickyard.QNetwork(spec.settings.network, spec.spaces, spec.reference)
+        greedy_actions = online(observations).argmax(-1)
+
+    An illegal action's value is below all the others. With several choices at once the shape is [B, choices, options].
+    """
 
     def __init__(
         self,
@@ -127,11 +142,11 @@ class QNetwork(Network):
         self.value_scale = ValueScale() if settings.normalise_rewards else None
 
     def action_values(self, features: Tensor) -> Tensor:
-        """As the head learns them: before `in_rewards`, and with no regard to masks."""
+        """Return the Q-values on the scale on which the head learns them, before `in_rewards` and before masking."""
         return self._combined(self.head(features))
 
     def head_values(self, features: Tensor) -> Tensor:
-        """The same, as [B, actions, values_each]."""
+        """Like `action_values`, for a head with several values for each action: [B, actions, values_each]."""
         return self._combined(self.head(features).unflatten(1, (-1, self.values_each)))
 
     def _combined(self, q: Tensor) -> Tensor:
@@ -141,6 +156,7 @@ class QNetwork(Network):
         return value + advantages - advantages.mean(1, keepdim=True)
 
     def in_rewards(self, q: Tensor) -> Tensor:
+        """Convert Q-values from the head's scale to the rewards' units."""
         return self.value_scale(q) if self.value_scale else q
 
     def outputs(self, features: Tensor, observations: Tensor) -> Tensor:
@@ -152,7 +168,14 @@ class QNetwork(Network):
 
 
 class PolicyNetwork(Network):
-    """Gives logits as `legal_outputs` leaves them, or the means of a Gaussian whose spread is learnt apart."""
+    """A `Network` for a stochastic policy. `distribution` turns its outputs into a distribution of actions.
+
+        actor = brickyard.PolicyNetwork(spec.settings.network, spec.spaces, spec.reference)
+        log_probs = actor.distribution(actor(observations)).log_prob(actions)
+
+    For discrete actions the outputs are logits, masked by `legal_outputs`. For continuous ones they are the means of a
+    Gaussian, whose log standard deviation is a parameter that does not depend on the observation.
+    """
 
     def __init__(
         self, settings: NetworkSettings, spaces: Spaces, reference: np.ndarray | None = None, memory_size: int = 0

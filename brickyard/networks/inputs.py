@@ -1,4 +1,4 @@
-"""The first layer of an MLP: an observation of any kind, in any units, to one flat vector of modest numbers."""
+"""The input layer of an MLP, which turns an observation of any kind into one flat, normalised vector."""
 
 import math
 
@@ -14,7 +14,7 @@ LAST_SIDE = 8  # an encoder halves its image until neither side is longer
 
 
 class Floats(nn.Module):
-    """Observations as floats, flat if asked; bytes are scaled to [0, 1]."""
+    """Converts observations to floats, flattened if `flat`. Bytes are scaled to [0, 1]."""
 
     def __init__(self, flat: bool) -> None:
         super().__init__()
@@ -27,7 +27,7 @@ class Floats(nn.Module):
 
 
 class ImageEncoder(nn.Module):
-    """Flat frames [B, size] to the features [B, IMAGE_FEATURES] of one image in them."""
+    """A small CNN that takes one image out of flat frames [B, size], and gives its features [B, IMAGE_FEATURES]."""
 
     def __init__(self, image: Image, normalise: bool) -> None:
         super().__init__()
@@ -44,7 +44,7 @@ class ImageEncoder(nn.Module):
         self.layers = nn.Sequential(*layers, nn.Flatten(), linear, nn.LayerNorm(IMAGE_FEATURES), nn.ReLU())
 
     def pixels(self, frames: Tensor) -> Tensor:
-        """[B, height, width, channels]."""
+        """Return this encoder's image from each frame, as [B, height, width, channels]."""
         planes = frames[:, self.image.start : self.image.end].unflatten(1, self.image.shape)
         return planes.permute(0, 2, 3, 1, 4).flatten(3)
 
@@ -53,7 +53,7 @@ class ImageEncoder(nn.Module):
 
 
 class Inputs(Floats):
-    """Each image goes through an encoder of its own, and joins the other numbers."""
+    """Maps observations to vectors [B, features]: their plain numbers, followed by each image's encoded features."""
 
     def __init__(self, settings: NetworkSettings, spaces: Spaces) -> None:
         super().__init__(flat=True)

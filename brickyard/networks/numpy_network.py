@@ -1,4 +1,7 @@
-"""A recorded forward pass, played in numpy. An actor with one needs no torch, which is most of its memory and start."""
+"""Running a recorded forward pass in numpy, so that an actor need not import torch.
+
+Torch would account for most of an actor's memory and start-up time.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -8,10 +11,12 @@ import safetensors.numpy
 
 
 class Slot(int):
-    """Stands for an array: the observations, the state, the weights, and then each result in turn."""
+    """The index of an array in a recording: first the observations, the state and the weights, then each result."""
 
 
 class Call(NamedTuple):
+    """One recorded operation: its name in `OPERATIONS`, and its arguments."""
+
     name: str
     args: tuple[Any, ...]  # its arrays are slots
 
@@ -21,7 +26,7 @@ def _linear(values: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndar
 
 
 def _layer_norm(values: np.ndarray, weight: np.ndarray, bias: np.ndarray, epsilon: float) -> np.ndarray:
-    if len(values) == 1:  # with Python's numbers, in half the calls
+    if len(values) == 1:  # Python floats halve the number of numpy calls
         centred = values[0] - float(np.add.reduce(values[0])) / len(weight)
         return (centred * (float(centred.dot(centred)) / len(weight) + epsilon) ** -0.5 * weight + bias)[None]
     values = values - np.add.reduce(values, 1, keepdims=True) / len(weight)
@@ -29,7 +34,7 @@ def _layer_norm(values: np.ndarray, weight: np.ndarray, bias: np.ndarray, epsilo
 
 
 def _lstm(values: np.ndarray, hidden: np.ndarray, cell: np.ndarray, *weights: np.ndarray) -> tuple[np.ndarray, ...]:
-    """One step, with torch's shapes: [B, 1, F], and [1, B, H] for the two states."""
+    """Take one step of an LSTM, with torch's shapes: [B, 1, F] for the input, and [1, B, H] for the two states."""
     gates = _linear(values[:, 0], *weights[::2]) + _linear(hidden[0], *weights[1::2])
     enter, keep, _, show = np.split((1 + np.tanh(gates / 2)) / 2, 4, 1)
     cell = keep * cell + enter * np.tanh(np.split(gates, 4, 1)[2])
@@ -61,7 +66,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
 
 
 class NumpyNetwork:
-    """Stands in for a policy's network: it does the whole of `Policy.forward`, for a batch of any size."""
+    """Replaces a policy's torch network. Calling it does all of `Policy.forward`, for a batch of any size."""
 
     def __init__(self, weights: dict[str, np.ndarray], calls: list[Call], results: tuple[Slot, Slot]) -> None:
         self._weights = weights
@@ -69,7 +74,7 @@ class NumpyNetwork:
         self._results = results
         self.log_std = weights.get("log_std")
 
-    @np.errstate(all="ignore")  # as in torch: the policy looks at the outputs
+    @np.errstate(all="ignore")  # silent, like torch: the policy checks that the outputs are finite
     def __call__(self, observations: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         arrays = [observations, state, *self._weights.values()]
         for name, args in self._calls:
@@ -82,6 +87,6 @@ class NumpyNetwork:
         return (array for name, array in self._weights.items() if name.endswith(("weight", "bias")))
 
     def load(self, weights: bytes) -> None:
-        """In place, so whatever shares an array follows."""
+        """Load serialised weights in place, so that whatever shares one of the arrays sees the new values."""
         for name, array in safetensors.numpy.load(weights).items():
             self._weights[name][...] = array

@@ -1,6 +1,6 @@
-"""The one thing that acts. Actors, evaluation, video, export and `load_policy` all use the algorithm's policy.
+"""Policies, which choose actions. Actors, evaluation, video, export and `load_policy` all use the algorithm's policy.
 
-Torch is imported only where it is used, as an actor with a `NumpyNetwork` goes without.
+Torch is imported only inside the methods that use it, so that an actor with a `NumpyNetwork` never imports it.
 """
 
 from __future__ import annotations
@@ -23,19 +23,27 @@ HUGE_WEIGHT = 1e9
 
 
 class Exploration(NamedTuple):
+    """Tells `Policy.step` how to explore, and gives it the random generator to use."""
+
     epsilon: np.ndarray | float  # [B], or one for all: the chance of a random action
-    sample: bool  # a stochastic policy draws its action, and does not take the likeliest
+    sample: bool  # whether a stochastic policy samples its action instead of taking the likeliest
     random: np.random.Generator
 
 
 class Step(NamedTuple):
+    """What `Policy.step` returns for B observations: the actions, any values to store, and the next state."""
+
     actions: np.ndarray  # [B] or [B, choices], counted from 0; or [B, dimensions], where -1 and 1 are the bounds
     columns: Mapping[str, np.ndarray] = MappingProxyType({})  # [B, ...] each, to be stored with the step
     state: np.ndarray | None = None  # [B, state_size] for the next step, if the policy has a memory
 
 
 class Policy:
-    """Whatever it needs in order to act must be in its network's `state_dict`: that is all that travels."""
+    """The base class of a policy, which chooses actions with a `network` for an environment with these `spaces`.
+
+    A subclass implements `step`. Everything that it learns must be in the network's `state_dict`, because nothing else
+    is sent to the actors or saved in the policy file.
+    """
 
     outputs_name = "outputs"  # what an exported file calls the network's outputs
     stochastic = False  # it explores by drawing its actions, so actors give it no epsilon
@@ -51,14 +59,15 @@ class Policy:
             self.state_size = network.state_size
 
     def step(self, observations: np.ndarray, state: np.ndarray, exploration: Exploration) -> Step:
+        """Choose actions for observations [B, ...], given the recurrent state [B, state_size]."""
         raise NotImplementedError
 
     def best_actions(self, outputs: Tensor) -> Tensor:
-        """What `step` does with no exploration, in torch, for export."""
+        """Return the actions that `step` would choose from these outputs with no exploration, in torch, for export."""
         return outputs if self.spaces.bounds else outputs.argmax(-1)
 
     def forward(self, observations: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The network's outputs, kept to the legal actions even if it knows nothing of masks, and the next state."""
+        """Return the network's outputs and the next state. Illegal actions are masked even if the network does not."""
         from brickyard.networks.masking import legal_outputs
 
         network: Any = self.network
@@ -66,7 +75,7 @@ class Policy:
         return legal_outputs(outputs, observations, self.spaces), state
 
     def advance(self, observations: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`forward`, on the CPU."""
+        """Run `forward` on numpy arrays, with no gradient. Raise `NonFinite` if an output is not finite."""
         forward = self.network if isinstance(self.network, NumpyNetwork) else self._forward_in_torch
         outputs, after = forward(observations, state)
         if not np.isfinite(outputs).all():
@@ -76,13 +85,16 @@ class Policy:
         return outputs, after
 
     def outputs(self, observations: np.ndarray) -> np.ndarray:
-        """With nothing remembered."""
+        """Return the network's outputs in numpy. A recurrent network starts from a state of zeros."""
         return self.advance(observations, np.zeros((len(observations), self.state_size), np.float32))[0]
 
     def with_random_actions(
         self, actions: np.ndarray, observations: np.ndarray, exploration: Exploration
     ) -> np.ndarray:
-        """Each action, or with probability epsilon a uniform legal one. Choices made at once explore one by one."""
+        """Replace each action, with probability epsilon, by a uniformly random legal one.
+
+        With several choices at once, each choice is replaced independently.
+        """
         epsilon, _, random = exploration
         if not any(np.asarray(epsilon).flat):  # after a slow step, each kind of numpy call misses the caches anew
             return actions
@@ -100,7 +112,10 @@ class Policy:
 
 
 class EpsilonGreedy(Policy):
-    """For a network that gives Q-values [B, actions]."""
+    """A policy that takes the action with the highest Q-value, or with probability epsilon a random one.
+
+    It takes a network that gives Q-values [B, actions], such as a `QNetwork`, and the environment's spaces.
+    """
 
     outputs_name = "q_values"
 
@@ -114,7 +129,10 @@ class EpsilonGreedy(Policy):
 
 
 class StochasticPolicy(Policy):
-    """For a network with `distribution(outputs)`. It records the `log_prob` of what it draws."""
+    """A policy that samples its actions from `network.distribution(outputs)`, and records their `log_prob`.
+
+    It takes a network with that method, such as a `PolicyNetwork`, and the environment's spaces.
+    """
 
     network: Any
     stochastic = True
@@ -124,7 +142,7 @@ class StochasticPolicy(Policy):
 
         super().__init__(network, spaces)
         self.outputs_name = "means" if spaces.bounds else "logits"
-        # Ours are drawn in numpy, which is several times as fast on so few numbers.
+        # The built-in distributions are sampled in numpy, which is several times as fast on so few numbers.
         self._is_ours = getattr(self.network.distribution, "__func__", None) is PolicyNetwork.distribution
 
     def step(self, observations: np.ndarray, state: np.ndarray, exploration: Exploration) -> Step:
@@ -159,7 +177,10 @@ class StochasticPolicy(Policy):
 
 
 class SquashedGaussian(Policy):
-    """For a network that gives [B, 2, dimensions]: means and the logarithms of spreads, before tanh."""
+    """SAC's policy, which samples from a Gaussian and squashes the result with tanh.
+
+    Its network gives [B, 2, dimensions]: the means and the log standard deviations.
+    """
 
     outputs_name = "means_and_log_stds"
     stochastic = True
@@ -180,7 +201,7 @@ class SquashedGaussian(Policy):
 
 
 def _draw_categorical(logits: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The largest logit after Gumbel noise is a draw from their softmax."""
+    """Sample actions from the logits' softmax by the Gumbel-max trick, and return them with their log-probabilities."""
     actions = (logits + random.gumbel(size=logits.shape)).argmax(-1)
     log_probs = _pick(logits, actions) - np.logaddexp.reduce(logits, axis=-1)
     return actions, log_probs.reshape(len(logits), -1).sum(1)
