@@ -27,16 +27,18 @@ MOST_PLAYERS = 8  # copies of the environment that play side by side
 ATARI_MAX_STEPS, OTHER_MAX_STEPS = 27_000, 1_000_000  # where `evaluation.max_steps` is unset
 
 
-# Gets an image, how many make a second, and whether it is of the first episode. Says whether it wants more.
+# Called with an image, the images per second, and whether this is the first episode. Returns whether it wants more.
 Watch = Callable[[np.ndarray, float, bool], bool]
 
 
 @dataclass
 class Episode:
+    """The result of one evaluation episode."""
+
     score: float = 0.0
     length: int = 0
-    capped: bool = False
-    first: bool = False  # to start
+    capped: bool = False  # it was cut off at the evaluation's step limit
+    first: bool = False  # it was the first episode to start
     info: dict[str, float] = field(default_factory=dict)
 
 
@@ -58,11 +60,11 @@ def play(
     most_players: int = MOST_PLAYERS,
     enough: Callable[[], bool] = lambda: False,
 ) -> Generator[list[Episode], None, None]:
-    """Play `settings.episodes`, each to its end. After every step, yield the episodes that it ended.
+    """Play `settings.episodes` whole episodes, and after every step yield the list of those that just ended.
 
-    Taking the first to finish from a vector of environments would favour short ones, so all that begin are played out.
-    No further episode begins once there have been `enough`, or once one has proved that they do not end. `watch` sees
-    the first copy of the environment.
+    Every episode that begins is played to its end, because taking the first to finish would favour short ones. No
+    further episode begins once `enough()` is true, or, outside Atari, once one has been cut off at the default step
+    limit. `watch` gets the images of the first copy of the environment.
     """
     card, random, cap = policy.card, np.random.default_rng(seed), max_steps(policy, settings)
     is_atari = bool(atari_rules(card.env, card.atari_preprocess))
@@ -117,6 +119,7 @@ def max_steps(policy: TrainedPolicy, settings: EvaluationSettings) -> int:
 def summarise(
     policy: TrainedPolicy, settings: EvaluationSettings, seed: int, episodes: list[Episode]
 ) -> dict[str, Any]:
+    """Return an evaluation's statistics and the protocol that it followed, as `eval --json` prints them."""
     scores = [episode.score for episode in episodes]
     env = policy.card.env
     arguments = json.loads(json.dumps(env.kwargs | fixed_arguments(env.id), default=reprlib.repr, skipkeys=True))

@@ -1,4 +1,4 @@
-"""A policy as ONNX, written only once onnxruntime has agreed with it on real observations."""
+"""Exporting a policy to ONNX. The file is kept only if onnxruntime agrees with the policy on real observations."""
 
 import importlib.util
 import json
@@ -25,7 +25,10 @@ TOLERANCE = 1e-3
 
 
 class ExportedPolicy(nn.Module):
-    """Observations [B, ...] to the best legal actions, the network's outputs, and any memory's next state."""
+    """The module to export. It maps observations [B, ...] to the best legal actions and the network's outputs.
+
+    A recurrent policy also gives its next state.
+    """
 
     def __init__(self, policy: TrainedPolicy) -> None:
         super().__init__()
@@ -42,7 +45,7 @@ class ExportedPolicy(nn.Module):
             self.starts = nn.Buffer(torch.tensor(choices.starts))
 
     def forward(self, observations: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
-        """The others are the action mask and the state, as far as the policy has them."""
+        """`others` holds the action mask if the policy uses masks, and then the state if it is recurrent."""
         if self.spaces.origin:
             observations = (observations - self.origin).float()
         if self.spaces.masks:
@@ -61,7 +64,10 @@ class ExportedPolicy(nn.Module):
 
 
 def export(policy: TrainedPolicy, path: Path) -> int:
-    """Returns on how many observations the actions were the same. On the others, two were tied to within rounding."""
+    """Write a policy as ONNX, and return on how many checked observations onnxruntime chose the same action.
+
+    On the remaining ones the two best actions were tied to within rounding. Any other difference raises `RunFailed`.
+    """
     if not all(importlib.util.find_spec(name) for name in ("onnxruntime", "onnxscript")):
         raise BadInput("export needs the `onnx` extra: pip install onnxscript onnxruntime")
     if policy.policy.state_size and not policy.policy.recurrent:
@@ -97,6 +103,7 @@ def _origin(spaces: Spaces) -> np.ndarray:
 
 
 def _inputs(spaces: Spaces, frames: np.ndarray, states: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the exported model's inputs, by name, for frames in the form that the networks take."""
     inputs = {"observations": without_mask(torch.from_numpy(frames), spaces).contiguous().numpy()}
     if spaces.origin:
         inputs["observations"] = inputs["observations"] + _origin(spaces)
@@ -120,6 +127,7 @@ def _real_observations(policy: TrainedPolicy) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _compare(policy: TrainedPolicy, path: Path, observations: np.ndarray, states: np.ndarray) -> int:
+    """Run the ONNX file and the policy on each observation, and return how often their actions were the same."""
     import onnxruntime  # an extra
 
     session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])

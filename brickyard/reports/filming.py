@@ -1,4 +1,4 @@
-"""One environment together with images of it, in its own colours."""
+"""Environments that can also render themselves in full colour, for videos and windows."""
 
 from contextlib import closing
 from typing import Protocol
@@ -17,10 +17,12 @@ from brickyard.core.spaces import Spaces
 
 
 class Filmed(Environments, Protocol):
+    """One copy of an environment that can render its current state."""
+
     steps_per_second: float
 
     def image(self) -> np.ndarray:
-        """The present state, as bytes [height, width, 3]."""
+        """Return an RGB image of the current state, as uint8 [height, width, 3]."""
 
 
 def make_filmed(
@@ -31,6 +33,7 @@ def make_filmed(
 
 
 def check_can_film(env: EnvSettings, preprocess: bool) -> None:
+    """Render one image, so that an environment which cannot be filmed is refused before training starts."""
     with closing(make_filmed(env, AtariSettings(preprocess))) as filmed:
         filmed.reset(0)
         filmed.image()
@@ -48,7 +51,7 @@ class FilmedGymnasium(GymnasiumEnvironments):
         with closing(make_gymnasium(settings)) as plain:
             if "rgb_array" not in plain.metadata.get("render_modes", ()):
                 raise BadInput(f"{settings.id} cannot be shown: it has no `rgb_array` render mode")
-            ready = plain.render_mode == "rgb_array"  # a function may see to that, and take no such argument
+            ready = plain.render_mode == "rgb_array"  # the user's function may set it, and take no such argument
         super().__init__(settings, 1, info_keys, like, **({} if ready else {"render_mode": "rgb_array"}))
         self._env = self.envs[0]
         self.steps_per_second = float(self._env.metadata.get("render_fps") or 30)

@@ -25,6 +25,8 @@ class Curve(NamedTuple):
 
 @dataclass(frozen=True)
 class Records:
+    """Everything that a report needs from one run's folder."""
+
     name: str  # its path, as the user gave it
     settings: dict[str, Any]  # by their dotted keys
     sticky_actions: float | None
@@ -44,7 +46,10 @@ class Records:
         return last if last and self.status.get("evaluation") is not None else None
 
     def result(self, evaluated: bool) -> Line | None:
-        """If it has finished with a score, which is its `mean`: the final evaluation, or else the last status."""
+        """Return the record whose `mean` is the run's result, or None unless the run has finished with a score.
+
+        That is the final evaluation if `evaluated`, and otherwise the last status, with its training score as `mean`.
+        """
         if self.status["state"] != "finished":
             return None
         if evaluated:
@@ -52,7 +57,10 @@ class Records:
         return None if self.status["score"] is None else self.status | {"mean": self.status["score"]}
 
     def curve(self, key: str, against: str) -> Curve:
-        """A metric, `evaluation` or `score` against `steps` or `seconds`. The score has a point for every episode."""
+        """Return the curve of a metric, or of `evaluation` or `score`, against `steps` or `seconds`.
+
+        The score's curve has a point for every episode that counts towards it.
+        """
         if key == "score":
             totals, ends = np.cumsum([0, *self.episodes[:, 2]]), np.arange(1, len(self.episodes) + 1)
             fresh = np.searchsorted(steps := self.episodes[:, 0], (1 - self.settings["metrics.score_window"]) * steps)
@@ -66,6 +74,7 @@ class Records:
 
 
 def all_evaluated(runs: list[Records]) -> bool:
+    """Return whether every finished run has a final evaluation, so that the runs can be compared by those."""
     return all(run.final_evaluation for run in runs if run.status["state"] == "finished")
 
 
@@ -74,7 +83,7 @@ def basis(evaluated: bool) -> str:
 
 
 def read_runs(paths: list[Path]) -> list[Records]:
-    """Each path is a run's folder, or a folder of them such as a sweep's."""
+    """Read the runs at these paths. Each is a run's folder, or a folder of runs such as a sweep's."""
     names: dict[Path, str] = {}
     for path in paths:
         inside = [] if RunFolder(path).holds_a_run else [p for p in sorted(path.glob("*")) if RunFolder(p).holds_a_run]
@@ -99,6 +108,6 @@ def _read(folder: RunFolder, name: str) -> Records:
     except (KeyError, TypeError, ValueError, csv.Error) as error:
         raise BadInput(f"{path / EPISODES} is damaged at line {rows.line_num}: {error!r}") from error
     sticky = folder.record().sticky_actions
-    # What these come to, so that runs which differ only in how they say it are alike.
+    # Resolve `auto`, so that runs which start their episodes in the same way have the same setting.
     settings["atari.start"] = "fire" if starts_with_fire(sticky or 0, settings["atari.start"]) else "plain"
     return Records(name, settings, sticky, folder.status(), metrics, evaluations, events, np.reshape(episodes, (-1, 3)))

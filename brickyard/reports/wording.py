@@ -1,4 +1,4 @@
-"""A run's status and an evaluation's result, in words."""
+"""Formatting a run's status and an evaluation's result as text."""
 
 from datetime import timedelta
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from brickyard.runs.folder import Status, limit_shares
 from brickyard.runs.metrics import figure, info_in_words
 
-FULL = 0.9  # a share of a node's CPU time
+FULL = 0.9  # a node counts as full once this share of its CPU time is in use
 
 
 def clock(seconds: float) -> str:
@@ -14,7 +14,7 @@ def clock(seconds: float) -> str:
 
 
 def progress(status: Status) -> tuple[float | None, float | None]:
-    """The share of the run that is done and the seconds left, by the limit that is nearest."""
+    """Return the share of the run that is done and the seconds left, by the nearest limit. Either may be None."""
     limits, seconds = status["limits"], status["seconds"]
     shares = limit_shares(status)
     left = {unit: seconds * (1 - share) / share for unit, share in shares.items() if share}
@@ -59,7 +59,7 @@ def fleet_line(status: Status) -> str:
 
 
 def advice(status: Status) -> str:
-    """The bottleneck, and what to do about it."""
+    """Return a line that names the run's bottleneck and says what to do about it."""
     if status["bottleneck"] is None:
         return "not known yet"
     busy = status.get("actors_node_busy" if status["bottleneck"] == "actors" else "learner_node_busy")

@@ -1,4 +1,4 @@
-"""Checkpoints: numbered folders of arrays and plain data, each made whole by one rename."""
+"""Writing and reading checkpoints. Each is a numbered folder of arrays and plain data, committed by one rename."""
 
 import json
 import os
@@ -25,6 +25,8 @@ MANIFEST, LEARNER, REFERENCE = "manifest.json", "learner.safetensors", "referenc
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A checkpoint whose checksums have been verified. Its large files are read only when they are asked for."""
+
     path: Path
     format: int
     totals: Totals
@@ -40,7 +42,7 @@ class Checkpoint:
         return np.fromfile(self.path / REFERENCE, self.spaces.dtype).reshape(self.spaces.frame_shape)
 
     def replay_pages(self, shard: int, shards: int) -> Iterator[bytes]:
-        """The pages for one of `shards`, which need not be as many as were saved."""
+        """Yield the saved replay pages for shard number `shard`. `shards` may differ from the number that was saved."""
         files = sorted(self.path.glob("replay-*.msgpack"))
         same_split = len(files) == shards
         for path in files[shard : shard + 1] if same_split else files:
@@ -50,6 +52,7 @@ class Checkpoint:
                         yield migrations.replay_page(page, self.format)
 
     def check_fits(self, spec: RunSpec) -> None:
+        """Raise `BadInput` if the spaces, a fixed setting or the policy's columns differ from the checkpoint's."""
         if spec.spaces != self.spaces:
             raise BadInput(f"the checkpoint is for {self.spaces}, but the environment now has {spec.spaces}")
         for key, now in _fixed_settings(spec.settings).items():
@@ -69,7 +72,10 @@ def write_checkpoint(
     learner_state: bytes,
     shards: Sequence[Iterable[bytes]],
 ) -> Path:
-    """Add a checkpoint, then drop the oldest. If it fails, the folder is as it was."""
+    """Write a new checkpoint, delete the oldest beyond `checkpoint.keep`, and return the new one's path.
+
+    If writing fails, the folder is left as it was.
+    """
     earlier = _numbered(folder)
     partial = folder / "partial"
     shutil.rmtree(partial, ignore_errors=True)
@@ -99,7 +105,7 @@ def write_checkpoint(
 
 
 def latest_checkpoint(folder: Path, warn: Callable[[str], None]) -> Checkpoint | None:
-    """The newest checkpoint whose every byte is as written, or None if none was ever written."""
+    """Return the newest checkpoint that passes its checksums, or None if none was ever written."""
     paths = _numbered(folder)
     for path in reversed(paths):
         try:
@@ -136,7 +142,7 @@ def _manifest_crc(manifest: dict[str, Any]) -> int:
 
 
 def _fixed_settings(settings: Settings) -> dict[str, Any]:
-    """Return the value of each setting that gives the stored bytes their meaning."""
+    """Return the settings that cannot change in a resume, because the stored data depends on them."""
     from brickyard.algorithms.registry import find_algorithm  # torch takes seconds
 
     sections = {"algorithm": find_algorithm(settings.algorithm.name).settings_class(**settings.algorithm)}
@@ -151,7 +157,7 @@ def _fixed_settings(settings: Settings) -> dict[str, Any]:
 
 
 def _stored_columns(spec: RunSpec) -> list[Any]:
-    """A queue's steps are not saved, so its columns are free to change."""
+    """Describe the policy's columns in the saved replay. A queue's steps are not saved, so its columns may change."""
     saved = isinstance(spec.data, Replayed)
     return [[*column[:2], list(column.shape)] for column in spec.columns if column.is_stored and saved]
 

@@ -1,4 +1,4 @@
-"""From a preset or a file, and the command line's changes to it, to checked settings."""
+"""Reading a preset or a config file, applying the command line's changes, and checking the resulting settings."""
 
 import json
 import tomllib
@@ -29,20 +29,23 @@ LITERAL_DOT = "\N{ONE DOT LEADER}"
 LISTS_OF_NAMES = ("env.files", "env.wrappers", "metrics.info_keys")
 SHORTHANDS = {"env": "env.id", "actors": "actors.count", "device": "learner.device"}
 Kind = Literal["pixels", "vectors"]
-Config = dict[Kind | None, Settings]  # with `[for_pixels]`, with `[for_vectors]`, and until it is known which applies
+Config = dict[Kind | None, Settings]  # for each kind of observation; None is for before the kind is known
 Parsed = TypeVar("Parsed")
 
 _PRESETS = Path(__file__).parents[1] / "configs"
 
 
 def presets() -> dict[str, str]:
-    """Each preset's name and the first line of its file."""
+    """Return each preset's summary, which is the first line of its file, by the preset's name."""
     files = sorted(_PRESETS.glob("[!_]*.toml"))
     return {file.stem: file.read_text("utf-8").partition("\n")[0].removeprefix("# ") for file in files}
 
 
 def flatten(tables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Within a free table the keys are the user's: a dot in one is no path, and an empty table is a value."""
+    """Yield the values in nested tables with their dotted keys.
+
+    Within the `FREE_TABLES` the keys are the user's own, so a dot in one is escaped, and an empty table is a value.
+    """
     free = prefix.startswith(FREE_PREFIXES)
     if not prefix:
         _check_depth(tables)
@@ -69,12 +72,15 @@ def dotted(settings: Settings) -> dict[str, Any]:
 
 
 def has_a_say(values: Mapping[str, Any], key: str) -> bool:
-    """Whether these dotted settings can be compared with others on this key. Another algorithm's key they lack."""
+    """Return whether these dotted settings can be compared with others on `key`.
+
+    They cannot if `key` is a setting that only another algorithm has.
+    """
     return key in values or key.rpartition(".")[0] != "algorithm"
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:
-    """`key=value`, where the value is TOML or else a bare string."""
+    """Parse `key=value` into its key and value. A value that is not valid TOML is taken as a string."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise BadInput(f"--set takes key=value, not {text!r}")
@@ -87,12 +93,15 @@ def parse_assignment(text: str) -> tuple[str, Any]:
 
 
 def from_options(**options: Any) -> dict[str, Any]:
-    """The settings that a command's options stand for, without those that were not given."""
+    """Return the values of the options that were given, by the dotted keys of the settings that they stand for."""
     return {SHORTHANDS.get(name, name): value for name, value in options.items() if value is not None}
 
 
 def read_config(source: str | Path, changes: Mapping[str, Any]) -> Config:
-    """`source` is a preset's name or a file. A limit among `changes` replaces all the limits of the source."""
+    """Read a preset or a file, apply `changes`, and return the checked settings for each kind of observation.
+
+    A limit among `changes` replaces all the limits of the source.
+    """
     dropped = (*LIMITS, *SCORE_LIMITS) if any(limit in changes for limit in LIMITS) else ()
     return {
         kind: validate(_overlaid({key: value for key, value in values.items() if key not in dropped}, changes))
@@ -123,7 +132,10 @@ def _locate(source: str, beside: Path) -> Path:
 
 
 def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[Kind | None, dict[str, Any]]:
-    """Each layer overrides the one before: what the file extends, its own settings, those for the kind."""
+    """Return a config file's dotted settings for each kind of observation.
+
+    The file's own settings override those that it extends, and its `for_pixels` or `for_vectors` table overrides both.
+    """
     if path.resolve() in extended_by:
         raise BadInput(f"{path} extends itself")
     try:
@@ -150,9 +162,10 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[Kind | None, dict[s
 
 
 def _overlaid(below: dict[str, Any], *layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the dotted settings `below` with the layers on top.
+    """Return the dotted settings `below`, overridden by the layers.
 
-    If those name another algorithm, the keys that were set for the old one hold only as far as the new one has them.
+    If the layers name another algorithm, the old algorithm's keys are marked as optional, so that they are dropped if
+    the new algorithm lacks them.
     """
     above = {key: value for layer in layers for key, value in flatten(layer)}
     optional = set(below.get(OPTIONAL, ()))
@@ -163,7 +176,10 @@ def _overlaid(below: dict[str, Any], *layers: Mapping[str, Any]) -> dict[str, An
 
 
 def validate(values: Mapping[str, Any]) -> Settings:
-    """Check each value alone. The algorithm's own wait for `with_algorithm_defaults`, which takes importing it."""
+    """Check each dotted value by itself, and return the `Settings`.
+
+    The `algorithm` section is left to `with_algorithm_defaults`, because checking it means importing the algorithm.
+    """
     defaults = dotted(Settings())
     tables: dict[str, Any] = {}
     for key, value in values.items():
@@ -171,7 +187,7 @@ def validate(values: Mapping[str, Any]) -> Settings:
             raise BadInput(f"{key} is a table: set {key}.NAME")
         if not key.startswith(("algorithm.", *FREE_PREFIXES)):
             _check_key(key, value, defaults)
-        if key in LISTS_OF_NAMES and isinstance(value, str):  # one name; or several, whose quotes a shell took off
+        if key in LISTS_OF_NAMES and isinstance(value, str):  # one name, or a list whose quotes a shell removed
             value = [name.strip() for name in value.removeprefix("[").removesuffix("]").split(",") if name.strip()]
         *sections, name = (part.replace(LITERAL_DOT, ".") for part in key.split("."))
         table = tables
@@ -253,6 +269,7 @@ def _check_names(settings: Settings) -> None:
 
 
 def _check_storable(settings: Settings) -> None:
+    """Refuse settings that could not be written to `config.toml` and a policy file, and read back."""
     try:
         text, _ = to_toml(settings), json.dumps([settings.env.kwargs, settings.env.wrappers, settings.algorithm])
     except TypeError as error:

@@ -1,4 +1,4 @@
-"""Adding the roles' reports up into a run's totals and its lines of metrics."""
+"""Adding up the workers' reports into a run's totals and its lines of metrics."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -10,13 +10,15 @@ from brickyard.core.reports import Activity, ActorReport, LearnerReport, ReplayR
 from brickyard.core.settings import MetricsSettings
 
 SATURATED = 0.8
-LEAST_SCORED = 3  # episodes that make the score, however old
+LEAST_SCORED = 3  # this many of the latest episodes count towards the score, however old they are
 
 
 class Recent(NamedTuple):
+    """A recent low-epsilon episode, which may count towards the run's score."""
+
     score: float
     epsilon: float
-    steps: int  # of the run, when it ended
+    steps: int  # the run's step count when the episode ended
     info: dict[str, float] | None
 
 
@@ -38,13 +40,13 @@ class Totals:
 
 
 def info_means(keys: Iterable[str], infos: list[dict[str, float] | None]) -> dict[str, float | None]:
-    """Each key's mean over the episodes that have it."""
+    """Return each key's mean over the episodes whose info has it, as `info/KEY`."""
     found = {key: [info[key] for info in infos if info and key in info] for key in keys}
     return {f"info/{key}": fmean(values) if values else None for key, values in found.items()}
 
 
 def figure(value: float) -> str:
-    """A score of any size, to three significant digits or one decimal."""
+    """Format a score with one decimal, or with three significant digits if it is below 1 or huge."""
     return f"{value:.3g}" if 0 < abs(value) < 1 or abs(value) >= 1e12 else f"{value:.1f}"
 
 
@@ -78,7 +80,10 @@ class Window:
 
 
 def bottleneck(actors_busy: float | None, replay_busy: float | None, learner_busy: float | None) -> str | None:
-    """The role with the least time to spare. Actors that are never paused are always busy, so others go first."""
+    """Return the role that limits the run's speed, given the share of its time that each role is busy.
+
+    That is the first saturated role, or else the busiest. Actors come last, because unless paused they are always busy.
+    """
     if actors_busy is None or replay_busy is None or learner_busy is None:
         return None
     busy = {"learner": learner_busy, "replay": replay_busy, "actors": actors_busy}
@@ -86,6 +91,8 @@ def bottleneck(actors_busy: float | None, replay_busy: float | None, learner_bus
 
 
 class MetricsAggregator:
+    """Adds the workers' reports to the run's totals, and to the current `Window`."""
+
     def __init__(self, totals: Totals, settings: MetricsSettings) -> None:
         self.totals = totals
         self._settings = settings
@@ -123,7 +130,7 @@ class MetricsAggregator:
         self._window.add_times("learner", report.times)
 
     def counters(self) -> dict[str, Any]:
-        """The part of a line of metrics that is up to date at any moment."""
+        """Return the metrics that are up to date at any moment: the totals, the replay's size and the score."""
         totals, recent = self.totals, self.totals.recent_episodes
         fresh = sum(episode.steps >= (1 - self._settings.score_window) * totals.steps for episode in recent)
         episodes = recent[-max(fresh, LEAST_SCORED) :]
@@ -144,7 +151,10 @@ class MetricsAggregator:
         }
 
     def close_window(self) -> dict[str, Any]:
-        """Means and rates since the last call. One that nothing was reported for keeps its last value."""
+        """Return the means and rates since the last call, and start a new window.
+
+        A metric for which nothing was reported keeps its last value.
+        """
         window, self._window = self._window, Window(self.totals.seconds)
         seconds = self.totals.seconds - window.start_seconds
         learning, decoding = window.share("learner", "busy"), window.share("learner", "decoding")

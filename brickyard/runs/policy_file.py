@@ -1,4 +1,4 @@
-"""A policy's file: tensors and JSON, so reading one runs nothing."""
+"""Writing and reading policy files. They hold only tensors and JSON, so reading one runs no code."""
 
 import json
 import warnings
@@ -32,19 +32,19 @@ POLICY_FILE = "policy.safetensors"
 
 @dataclass(frozen=True)
 class PolicyCard:
-    """All that is needed, beside the weights, to play."""
+    """The description in a policy file: all that is needed, besides the weights, to rebuild and play the policy."""
 
     env: EnvSettings
     atari_preprocess: bool
     spaces: Spaces
-    algorithm: AlgorithmSection  # whose policy this is
+    algorithm: AlgorithmSection  # the algorithm that rebuilds the policy
     network: NetworkSettings
     outputs: str  # what the network gives
     evaluation: EvaluationSettings
     seed: int
     steps: int
     info_keys: tuple[str, ...]
-    most_copies: int  # of the environment, in one process
+    most_copies: int  # the most copies of the environment that one process may hold
     atari_start: Any
 
     @classmethod
@@ -89,7 +89,7 @@ class PolicyCard:
 
     @property
     def settings(self) -> Settings:
-        """The run's, as far as they bear on playing. The others have their defaults."""
+        """The run's settings that affect how the policy plays, with defaults for all the others."""
         parts: dict[str, Any] = {
             name: getattr(self, name) for name in ("seed", "env", "algorithm", "network", "evaluation")
         }
@@ -114,7 +114,7 @@ def _checksum(tensors: Mapping[str, Tensor]) -> int:
 
 
 def read_policy(path: Path) -> tuple[PolicyCard, dict[str, Tensor]]:
-    """The contents of a policy file, or of the one in a run's folder."""
+    """Return the card and the weights from a policy file, or from the one in a run's folder."""
     if path.is_dir():
         path = path / POLICY_FILE
     if not path.is_file():

@@ -1,4 +1,4 @@
-"""A policy that has been trained, opened with the trust that it deserves."""
+"""Loading a trained policy and acting with it. Modules that its file names are imported only if the file is trusted."""
 
 import copy
 import warnings
@@ -29,13 +29,17 @@ if TYPE_CHECKING:
 
 
 class TrainedPolicy:
-    """`act`, `act_batch`, `q_values`, `reset`, `expects` and `make_env` are public."""
+    """A trained policy that takes observations and gives actions in the environment's own form.
+
+    `brickyard.load_policy` returns one. `act`, `act_batch`, `q_values`, `reset`, `expects` and `make_env` are public.
+    """
 
     def __init__(self, card: PolicyCard, tensors: Mapping[str, torch.Tensor]) -> None:
         self.card = card
         settings, spaces = with_algorithm_defaults(card.settings), card.spaces
         spec = RunSpec(settings, spaces, np.broadcast_to(np.zeros((), spaces.dtype), spaces.frame_shape))
-        # On the meta device no memory is spent on the card's word alone. A user's code may hold more than its state.
+        # The meta device allocates nothing, so a false card cannot exhaust the memory. A user's code is built on the
+        # CPU, because it may hold tensors that are not in its `state_dict`.
         with nullcontext() if settings.learning_modules else torch.device("meta"):
             self.policy = build_algorithm(spec).eval().make_policy()
         self.network = self.policy.network
@@ -45,7 +49,7 @@ class TrainedPolicy:
         if not settings.learning_modules:
             channels_last(self.network)
         self._random = np.random.default_rng()
-        self.allow_environment: Callable[[], None] = lambda: None  # to be imported; or it raises
+        self.allow_environment: Callable[[], None] = lambda: None  # raises if its modules are not trusted
         self._wrappers_known = not (card.env.wrappers or card.spaces.wrappers)
         self.reset()
 
@@ -54,7 +58,7 @@ class TrainedPolicy:
 
     @property
     def expects(self) -> str:
-        """What to give `act`, in words. Whoever has read it gets no warning about the wrappers."""
+        """A description of the observations that `act` takes. Reading it turns off the warning about wrappers."""
         self._wrappers_known = True
         return self._expected
 
@@ -67,7 +71,7 @@ class TrainedPolicy:
         return words + ", each with its action mask" * bool(spaces.masks and spaces.masks.source != "key")
 
     def make_env(self, **kwargs: Any) -> "gymnasium.Env":
-        """The environment as it was trained on, wrappers and all. `kwargs` add to `env.kwargs`."""
+        """Make the environment that the policy was trained on, with its wrappers. `kwargs` add to `env.kwargs`."""
         from brickyard.actors.single import make_single  # acting needs no Gymnasium
 
         self.allow_environment()
@@ -75,9 +79,9 @@ class TrainedPolicy:
         return make_single(self.card.env, self.card.atari, kwargs)
 
     def reset(self, ended: Any = None) -> None:
-        """Call it at the start of an episode: a policy with a memory forgets.
+        """Clear a recurrent policy's memory. Call this at the start of each episode.
 
-        With `act_batch`, `ended` is a boolean for each row, and only those rows forget.
+        With `act_batch`, `ended` has a boolean for each row, and only the rows where it is true are cleared.
         """
         if ended is None:
             self._states = np.zeros((0, self.policy.state_size), np.float32)
@@ -86,20 +90,26 @@ class TrainedPolicy:
             self._states = np.where(flags[:, None], np.float32(0), self._states_of(len(flags)))
 
     def q_values(self, observation: Any, *, mask: Any = None) -> np.ndarray:
-        """One value for each action, in the order of the action space. A memory is read, and left as it is."""
+        """Return each action's Q-value, in the order of the action space. A memory is used but not advanced."""
         if self.card.outputs != "q_values":
             raise BadInput(f"this policy's network gives {self.card.outputs}, so it has no Q-values")
         policy = self._policy_for(mask)
         return policy.advance(self._frame(policy.spaces, observation, mask)[None], self._states_of(1))[0][0]
 
     def act(self, observation: Any, epsilon: float = 0.0, *, sample: bool = False, mask: Any = None) -> Any:
-        """The best action, or with probability `epsilon` a random one. With `sample`, a stochastic policy draws it."""
+        """Return the best action for an observation, or with probability `epsilon` a random one.
+
+        With `sample`, a stochastic policy samples its action. `mask` says which actions are legal.
+        """
         return self._act([observation], [mask], epsilon, sample)[0]
 
     def act_batch(
         self, observations: Iterable[Any], epsilon: float = 0.0, *, sample: bool = False, masks: Any = None
     ) -> np.ndarray:
-        """`act` for each observation, in one forward pass. A `Dict` or a `Tuple` may also be one of batches."""
+        """Return an array with the action for each observation, as `act` would choose it, from one forward pass.
+
+        `Dict` or `Tuple` observations may also come as a dict or a tuple of batches, as from a vector environment.
+        """
         rows = _rows(observations, [part.path for part in self.card.spaces.parts])
         masks = [None] * len(rows) if masks is None else list(masks)
         if len(masks) != len(rows):
@@ -110,7 +120,7 @@ class TrainedPolicy:
         write_policy(path, self.card, self.network.state_dict())
 
     def _policy_for(self, mask: Any) -> Policy:
-        """One that was trained with no masks keeps to one all the same."""
+        """Return the policy to act with. If one trained without masks is given a mask, return a copy that obeys it."""
         if mask is None or self.card.spaces.masks:
             return self.policy
         if self.card.spaces.bounds or type(self.policy) not in (EpsilonGreedy, StochasticPolicy):
@@ -169,7 +179,10 @@ class TrainedPolicy:
 
 
 def _rows(batch: Any, paths: list[tuple[str | int, ...]]) -> list[Any]:
-    """`paths` lead to an observation's parts. A dict or a tuple of batches is as a vector environment gives it."""
+    """Split a batch into a list of observations. `paths` lead to the parts of one observation.
+
+    The batch may be a dict or a tuple with a batch for each part, as a vector environment gives it.
+    """
     keys = list(dict.fromkeys(path[0] for path in paths if path))
     if not keys or not isinstance(batch, tuple if isinstance(keys[0], int) else Mapping):
         return list(batch)
@@ -183,7 +196,10 @@ def _rows(batch: Any, paths: list[tuple[str | int, ...]]) -> list[Any]:
 
 
 def _allow(path: Path, modules: list[str], trust: bool, consent: str) -> None:
-    """A run's folder is trusted like a script. Anything else that names a module is not, unless the user says so."""
+    """Raise `BadInput` unless the modules that a policy names may be imported.
+
+    A run's folder is trusted like a script, and its code folder is put on the import path. A bare file needs `trust`.
+    """
     if modules and RunFolder(path).holds_a_run:
         use_modules_in(code_folder_for(modules, RunFolder(path).record().code_folder))
     elif modules and not trust:
@@ -191,9 +207,11 @@ def _allow(path: Path, modules: list[str], trust: bool, consent: str) -> None:
 
 
 def open_policy(path: Path, trust: bool, consent: str = "pass trust=True", env_id: str | None = None) -> TrainedPolicy:
-    """It imports the modules of the network. Those of the environment wait for `allow_environment`.
+    """Load the policy from a run's folder or a policy file, importing the modules of its network and algorithm.
 
-    `env_id` is the user's own choice of another environment, and needs no trust.
+    Whether the environment's modules may be imported is checked later, by the policy's `allow_environment`. `env_id`
+    replaces the environment's id, and needs no trust, as the user chose it. `consent` says in an error how to give
+    trust.
     """
     card, tensors = read_policy(path)
     try:

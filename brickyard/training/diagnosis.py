@@ -1,4 +1,4 @@
-"""Finding, before a run starts, the habits of an environment that would spoil it in silence."""
+"""Checks, made before a run starts, for behaviour of an environment that would silently spoil training."""
 
 import pickle
 import time
@@ -44,9 +44,10 @@ def check_wrappers_forget(settings: EnvSettings) -> None:
 
 
 def sharing_trouble(envs: GymnasiumEnvironments, settings: EnvSettings) -> str | None:
-    """Why a process can hold only one copy: a seeded episode goes otherwise when a second copy plays beside it.
+    """Return the reason why one process cannot hold two copies of the environment, or None if it seems that it can.
 
-    An environment that no seed makes repeat cannot be told in that way.
+    Shared state is found by playing a seeded episode alone, and again while a second copy plays. That test cannot work
+    for an environment whose episodes no seed makes repeat.
     """
     alone = _repeating_trace(envs)
     try:
@@ -75,9 +76,10 @@ def sharing_trouble(envs: GymnasiumEnvironments, settings: EnvSettings) -> str |
 
 
 def _wrappers_remember(settings: EnvSettings) -> bool:
-    """Return whether the wrappers show the same seeded play differently the second time, as they do with statistics.
+    """Return whether the wrappers keep state between episodes, such as running statistics.
 
-    Two fresh copies must agree, or else the wrappers only add noise.
+    They do if the same seeded play gives other observations the second time. A fresh copy must also repeat the first
+    play, since otherwise the wrappers may only be adding noise.
     """
     try:
         with closing(GymnasiumEnvironments(settings, 1)) as envs:
@@ -92,7 +94,7 @@ def _wrappers_remember(settings: EnvSettings) -> bool:
 
 
 def _trace_with_inner(envs: GymnasiumEnvironments, steps: int | None) -> tuple[Trace, Trace]:
-    """Return what the environment beneath all its wrappers gave, and the trace itself."""
+    """Return two traces of the same play: one from beneath all the wrappers, and one from outside them."""
     core, inner = envs.envs[0].unwrapped, Trace()
 
     def step(action: Any) -> Any:
@@ -105,6 +107,7 @@ def _trace_with_inner(envs: GymnasiumEnvironments, steps: int | None) -> tuple[T
 
 
 def _repeating_trace(envs: GymnasiumEnvironments) -> Trace | None:
+    """Return a trace of seeded play, or None if playing it again gives a different one."""
     first = _trace(envs, None)
     return first if _trace(envs, len(first)) == first else None
 
@@ -112,7 +115,10 @@ def _repeating_trace(envs: GymnasiumEnvironments) -> Trace | None:
 def _trace(
     envs: GymnasiumEnvironments, steps: int | None, between: Callable[[], None] = lambda: None, with_scores: bool = True
 ) -> Trace:
-    """The observations and scores of seeded random play."""
+    """Play seeded random actions, and return each step's observations and score as bytes.
+
+    `between` is called before each step. With `steps=None` it plays `TRACE_STEPS`, or fewer if they take too long.
+    """
     seed_globals(1)
     observations, draws, trace = envs.reset(1), np.random.default_rng(1), Trace()
     deadline = time.monotonic() + TRACE_SECONDS

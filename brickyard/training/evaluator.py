@@ -1,4 +1,4 @@
-"""Evaluation during training. A periodic one is `brickyard eval` in a process of the lowest priority."""
+"""Evaluation during training. A periodic evaluation runs `brickyard eval` in a process of the lowest priority."""
 
 import os
 import time
@@ -25,7 +25,7 @@ from brickyard.training.commands import Command
 BEST_FILE = "best.safetensors"
 # The final evaluation begins episodes for this share of the training time, or for these seconds if that is more.
 FINAL_SHARE, FINAL_SECONDS = 0.1, 10.0
-PATIENCE_SECONDS = 300.0  # it is given up if they have not ended after this long, or after as long as training took
+PATIENCE_SECONDS = 300.0  # it is given up after this long, or after the training time if that is more
 
 
 class Snapshot(NamedTuple):
@@ -37,19 +37,25 @@ class Snapshot(NamedTuple):
 
 
 class Saved(NamedTuple):
+    """A snapshot that has been written to a policy file."""
+
     file: Path
     steps: int
     seconds: float
 
 
 class Evaluator:
-    """One periodic evaluation runs at a time. Of those that wait only the newest is played, unless all are kept."""
+    """Runs a run's evaluations, logs their results, and keeps the best policy.
+
+    One periodic evaluation runs at a time. If several are waiting, only the newest is played, unless the settings ask
+    to keep every policy or video.
+    """
 
     def __init__(self, folder: Path, settings: Settings, steps: int, code_folder: Path, logger: RunLogger) -> None:
         self._folder = folder
         self._settings = settings.evaluation
         self._seed, self._info_keys = settings.seed, settings.metrics.info_keys
-        self.last: dict[str, Any] | None = None  # of the policy with which the run ends
+        self.last: dict[str, Any] | None = None  # the result of the final evaluation
         self._code_folder = code_folder
         self._variables = NO_GPUS if settings.cluster.hide_gpus else None
         self._logger = logger
@@ -68,7 +74,7 @@ class Evaluator:
         return period > 0 and steps // period > self._last_steps // period
 
     def submit(self, snapshot: Snapshot) -> None:
-        """It may be called from another thread."""
+        """Save a snapshot, and queue it for a periodic evaluation. This may be called from another thread."""
         self._last_steps = snapshot.card.steps
         self._waiting.append(self._save(snapshot))
 
@@ -80,7 +86,7 @@ class Evaluator:
         return play(TrainedPolicy(snapshot.card, snapshot.tensors), self._settings, seed, enough=enough)
 
     def evaluate_last(self, snapshot: Snapshot, told_to_stop: Callable[[], bool]) -> None:
-        """A failure here takes nothing from the run, which is saved already."""
+        """Play and record the final evaluation. A failure only warns, since the run has been saved already."""
         seconds, start, episodes = max(FINAL_SECONDS, FINAL_SHARE * snapshot.seconds), time.monotonic(), []
         self._logger.event("evaluation", "evaluating the last policy; Ctrl-C skips that")
         try:
@@ -96,6 +102,7 @@ class Evaluator:
             self._logger.warn(f"there is no final evaluation ({type(error).__name__}: {error}); `eval` makes one")
 
     def record_last(self, snapshot: Snapshot, episodes: list[Episode]) -> None:
+        """Record episodes that have been played already as the run's final evaluation."""
         means = info_means(self._info_keys, [episode.info for episode in episodes])
         result = {
             "scores": [episode.score for episode in episodes],
@@ -106,6 +113,7 @@ class Evaluator:
         self._discard(saved)
 
     def poll(self) -> None:
+        """Record the running evaluation's result if it has finished, and start the next one that is waiting."""
         if self._running and self._running[1].process.poll() is not None:
             (saved, command), self._running = self._running, None
             if "result" in (outcome := command.outcome()):
@@ -122,7 +130,7 @@ class Evaluator:
             self._running = saved, self._start(saved)
 
     def close(self) -> None:
-        """Give up what is outstanding."""
+        """Kill the running evaluation, and drop those that are waiting."""
         if self._running:
             (saved, command), self._running = self._running, None
             command.kill()

@@ -1,4 +1,4 @@
-"""What a driver starts from."""
+"""The state that a run starts or resumes from: a checkpoint, another run's weights, or neither."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -14,11 +14,11 @@ from brickyard.runs.policy_file import read_policy
 class InitialState(NamedTuple):
     code_folder: Path  # where the user's own modules are
     checkpoint: Checkpoint | None
-    weights: bytes | None  # of `start_from`, which count until there is a checkpoint
+    weights: bytes | None  # from `start_from`; used only while there is no checkpoint
 
 
 def starting_weights(spec: RunSpec) -> bytes | None:
-    """Those that `start_from` names, if they fit."""
+    """Return the serialised weights that `start_from` names, or None if it is unset. Refuse any that do not fit."""
     if (path := spec.settings.start_from) is None:
         return None
     card, weights = read_policy(Path(path))

@@ -1,4 +1,4 @@
-"""What a run says early of its environment and its settings."""
+"""The notes and warnings about its environment and settings that a run gives at or soon after its start."""
 
 import json
 import math
@@ -12,7 +12,7 @@ from brickyard.core.spec import RunSpec
 from brickyard.runs.metrics import Totals
 
 MOST_LISTED = 8
-LATE_STEPS = 250_000  # for a first update
+LATE_STEPS = 250_000  # a first update later than this gets a warning
 PACE_SECONDS = 3.0  # after which a run's pace is known
 LONG_EPISODE_STEPS = 5000
 REPLAY_KEYS = tuple(
@@ -27,6 +27,7 @@ class Notice(NamedTuple):
 
 
 def on_spaces(spec: RunSpec) -> Notice:
+    """Return a note on how the network will read the observations, and on what the actions are."""
     spaces, network, plain = spec.spaces, spec.settings.network, spec.spaces.unmasked
     encoded = {image.start: image.shape for image in spaces.images if network.image_encoders and network.torso == "mlp"}
 
@@ -53,7 +54,10 @@ def on_spaces(spec: RunSpec) -> Notice:
 
 
 def on_info(spec: RunSpec, keys: list[str]) -> Iterator[Notice]:
-    """`keys` are those of the numbers that the environment's `info` was seen to have."""
+    """Suggest `metrics.info_keys` if it is unset, or warn if it names a key that the environment did not give.
+
+    `keys` are the keys of the numbers that were seen in the environment's `info`.
+    """
     wanted, listed = spec.settings.metrics.info_keys, json.dumps(keys[:MOST_LISTED], ensure_ascii=False)
     if keys and not wanted:
         yield Notice("note", f"to chart the numbers in its info, add --set 'metrics.info_keys={listed}'")
@@ -75,7 +79,7 @@ def on_unused(spec: RunSpec, changed: Iterable[str]) -> Iterator[Notice]:
 
 
 def first_update(spec: RunSpec) -> tuple[float, str] | None:
-    """Return the steps that the first update needs, and why. For whole episodes that is not known."""
+    """Return the steps needed before the first update and the reason, or None if that depends on episode lengths."""
     settings, replay = spec.settings, spec.settings.replay
     if isinstance(spec.data, Replayed):
         earning = settings.request_samples * replay.shards / replay.samples_per_step
@@ -89,6 +93,7 @@ def first_update(spec: RunSpec) -> tuple[float, str] | None:
 
 
 def on_first_update(spec: RunSpec) -> Iterator[Notice]:
+    """Warn if the first update will come very late, or only after the run's step limit."""
     steps, cause = first_update(spec) or (0, "")
     if (limit := spec.settings.steps) and steps > limit:
         yield Notice("warning", _too_late(steps, cause, f"the run ends at {limit:,}"))
@@ -115,7 +120,10 @@ def _too_late(steps: float, cause: str, ending: str) -> str:
 
 
 def on_actors(spec: RunSpec, cpus: int | None) -> Iterator[str]:
-    """`cpus` are those of the one machine that holds all the workers."""
+    """Warn if the actors outnumber the CPUs, or if actors or environments will stand idle.
+
+    `cpus` is the machine's number of CPUs if all the workers share one machine, and else None.
+    """
     count, data = spec.settings.actors.count, spec.data
     if cpus and count > cpus:
         yield f"{count} actors share {cpus} CPU(s) with the learner: that is faster only if the environment waits"
@@ -129,7 +137,7 @@ def on_actors(spec: RunSpec, cpus: int | None) -> Iterator[str]:
 
 
 def on_endless_episodes(spec: RunSpec, steps: int) -> str | None:
-    """For a run in which no episode has ended after so many steps."""
+    """Return a warning if `steps` is suspiciously many for a run in which no episode has ended yet."""
     settings, remedy = spec.settings, "env.kwargs.max_episode_steps limits them"
     long = LONG_EPISODE_STEPS * spec.data.most_in_play(settings.actors.count * settings.actors.envs)
     if isinstance(spec.data, Episodes) and steps >= min(long, (settings.steps or math.inf) / 2):

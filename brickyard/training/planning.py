@@ -40,15 +40,20 @@ TAKEN_WITH_WEIGHTS = ("layer_norm", "normalise_observations", "normalise_rewards
 
 @dataclass(frozen=True)
 class Plan:
+    """A run that has been checked against its environment, and is ready to start."""
+
     spec: RunSpec  # its `replay_bytes` is the estimate for a full replay
     sticky_actions: float | None  # None unless the environment is an Atari game
     notices: tuple[Notice, ...] = ()  # for the start of the run
-    paths_read: frozenset[str] = frozenset()  # while the environment was tried
+    paths_read: frozenset[str] = frozenset()  # the files that the environment read during its trial
     preset: str | None = None  # if it was chosen for the environment
 
 
 def plan_new_run(source: str | None, changes: Mapping[str, Any]) -> Plan:
-    """Plan a run of a preset or a config file with some changes. With neither, the changes choose a preset."""
+    """Plan a run of a preset or config file, with `changes` applied.
+
+    With no `source`, the preset is chosen to suit the algorithm or the environment that the changes name.
+    """
     config = read_config(source or DEFAULT_PRESET, changes)
     if source or not {"env.id", "algorithm.name"} & changes.keys():
         plan = make_plan(config)
@@ -64,10 +69,11 @@ def plan_new_run(source: str | None, changes: Mapping[str, Any]) -> Plan:
 def make_plan(config: Config, resuming: bool = False, stored: Spaces | None = None) -> Plan:
     """Fit the settings to their environment, and play a little at random to learn what a step costs to store.
 
-    A run that is `resuming` is never refused for what it began with. It keeps the calibration of its `stored` spaces.
+    With `resuming`, the checks that could refuse what the run began with are skipped. The run then keeps the
+    observation origin and action scale of `stored`, the spaces in its checkpoint.
     """
     general = config[None]
-    # For both kinds, so that a slip shows at once, and not on the day that its table applies.
+    # Check the settings for both kinds of observation, so that a mistake shows even in the table that does not apply.
     pixels, vectors = map(with_algorithm_defaults, (config["pixels"], config["vectors"]))
     with noticing_reads() as read, seeded_globals(general.seed):
         atari = replace(general.atari, start="fire")  # for the reference frame: Pong's very first has other colours
@@ -127,7 +133,7 @@ def replay_ceiling(plan: Plan, memory_bytes: int) -> int:
 
 
 def most_actors(memory_bytes: int) -> int:
-    """How many actor processes one machine can hold."""
+    """Return how many actor processes fit in this much memory."""
     return max(1, memory_bytes // ACTOR_PROCESS_BYTES)
 
 
@@ -154,7 +160,10 @@ def _choose_preset(config: Config, changes: Mapping[str, Any]) -> tuple[str, str
 
 
 def _calibrated(spec: RunSpec, envs: Environments, play: RandomPlay, resuming: bool, stored: Spaces | None) -> RunSpec:
-    """Give the spaces their origin and their scale of actions: those that the weights are used to, or else new ones."""
+    """Return the spec with the observation origin and the action scale set in its spaces.
+
+    A run that starts from stored weights keeps the values that those were trained with. Otherwise a trial finds them.
+    """
     settings, spaces = spec.settings, spec.spaces
     if settings.start_from and not stored:
         stored = read_policy(Path(settings.start_from))[0].spaces
@@ -174,7 +183,10 @@ def _calibrated(spec: RunSpec, envs: Environments, play: RandomPlay, resuming: b
 
 
 def _with_evaluation_epsilon(spec: RunSpec) -> RunSpec:
-    """On Atari a greedy policy may never serve the ball, so the papers evaluate with a few random actions."""
+    """Fill in `evaluation.epsilon` if it is unset: `ATARI_EPSILON` for Q-learning on Atari, and else 0.
+
+    On Atari a greedy policy may never serve the ball, so the papers evaluate with a few random actions.
+    """
     evaluation = spec.settings.evaluation
     if evaluation.epsilon is None:
         epsilon = ATARI_EPSILON if spec.spaces.stack > 1 and spec.policy_outputs == "q_values" else 0.0
@@ -183,7 +195,10 @@ def _with_evaluation_epsilon(spec: RunSpec) -> RunSpec:
 
 
 def _expected_steps(spec: RunSpec, segments: list[Segment]) -> int:
-    """Return how many steps the replay server will hold. Whole episodes are taken to be ten times the trial's."""
+    """Return how many steps the replay server will hold.
+
+    Whole episodes are assumed to grow ten times as long as those of the random trial.
+    """
     most = spec.data.most_steps_held(spec.settings)
     if isinstance(spec.data, Episodes) and (ended := sum(segment.ended for segment in segments)):
         return min(most, 10 * spec.data.count * sum(len(segment.steps) for segment in segments) // ended)
@@ -191,6 +206,7 @@ def _expected_steps(spec: RunSpec, segments: list[Segment]) -> int:
 
 
 def _fit(settings: Settings, spaces: Spaces, resuming: bool) -> Settings:
+    """Return the settings adapted to the environment, and to the weights that `start_from` names."""
     network = settings.network
     if network.torso in TORSOS and not spaces.unmasked.image:
         network = replace(network, torso="mlp")

@@ -1,4 +1,4 @@
-"""A run as its driver sees it, whichever back end moves the roles: its progress, and what falls due as it goes."""
+"""The driver's state of a run, which is the same for both back ends."""
 
 import copy
 import math
@@ -42,14 +42,19 @@ class Machine(NamedTuple):
 
 
 class Setup(NamedTuple):
-    """A place to train, checked and ready."""
+    """A place to train that has been checked and is ready: this process, or a Ray cluster."""
 
     where: str
-    replay_bytes: int  # the ceiling there
+    replay_bytes: int  # the replay's memory ceiling in that place
     make_backend: Callable[["Run"], Backend]
 
 
 class Run:
+    """Tracks a run's progress from the workers' reports, and writes its metrics, status, policy and checkpoints.
+
+    The back end passes reports to the `hear_` methods. The training loop calls `tick`, and asks what is due.
+    """
+
     def __init__(self, folder: RunFolder, spec: RunSpec, initial: InitialState, watcher: Watcher) -> None:
         settings, checkpoint = spec.settings, initial.checkpoint
         self.folder = folder
@@ -62,9 +67,9 @@ class Run:
         self.event, self.warn = self.logger.event, self.logger.warn
         self.machine: Machine | None = None
         self.stop_reason: str | None = None
-        self.waiting_for: str | None = None  # what holds it up, for its status
+        self.waiting_for: str | None = None  # what is holding the run up, shown in its status
         self.about: Status = {"dashboard_url": None, "address": None, "hardware": None, "unplaced": None}
-        self.relay: Callable[[Status], None] = lambda status: None  # a back end's own outlet for each status
+        self.relay: Callable[[Status], None] = lambda status: None  # lets a back end publish each status too
         self.on_metrics: Callable[[Status], None] = lambda line: None
         self.checkpointed_at = 0.0
         self._standing = initial.checkpoint and (initial.checkpoint.path.name, initial.checkpoint.totals.steps)
@@ -92,12 +97,13 @@ class Run:
         self.event("start", f"training on {self.settings.env.id} {where}, into {self.folder.path}{resumed}")
         self.logger.open_loggers(self.settings)
         self._warn_if_crowded()
-        if self.initial.weights and self.settings.evaluation.every_steps:  # it may stay the best
+        if self.initial.weights and self.settings.evaluation.every_steps:  # the starting policy may stay the best
             with self.logger.surviving_the_disk():
                 self._evaluator.submit(self.snapshot(self.initial.weights))
                 self._evaluator.poll()
 
     def next_incarnation(self) -> int:
+        """Return a number for a new worker that no earlier worker of the run has had."""
         self.totals.incarnations += 1
         return self.totals.incarnations
 
@@ -135,10 +141,11 @@ class Run:
         for warning in report.warnings:
             self.logger.warn_once(warning)
         before, self._device, self.about["hardware"] = self._device, report.device, report.hardware
-        if before != report.device:  # a CPU's threads come and go, and are no news
+        if before != report.device:  # a change in the number of threads is not worth an event
             self.event("learner", f"the learner runs on {report.hardware}")
 
     def obey(self, request: Request) -> None:
+        """Carry out a request from the `stop` or `scale` command."""
         if request.stop:
             self.stop_reason = "asked to stop"
         if request.actors is None:
@@ -152,7 +159,7 @@ class Run:
         self._warn_if_crowded()
 
     def tick(self, workers: Callable[[], list[Status]]) -> None:
-        """Keep time, take requests and write what is due."""
+        """Advance the run's clock, carry out any requests, and write the metrics and the status if they are due."""
         now = time.monotonic()
         if self._clock_origin is not None:
             self.totals.seconds = now - self._clock_origin
@@ -175,12 +182,14 @@ class Run:
         self._publish("running", self.waiting_for)
 
     def tick_while_stuck(self, reason: str) -> None:
+        """Keep the clock, the requests and the status going while the training loop is blocked for `reason`."""
         if self._clock_origin is not None:
             self.totals.seconds = time.monotonic() - self._clock_origin
         self._attend()
         self._publish("running", reason)
 
     def ending(self) -> Ending | None:
+        """Return how the run ends if it has met a limit or been told to stop, and else None."""
         if reason := limit_met(self.settings, self.totals):
             return Ending("finished", reason)
         return Ending("stopped", self.stop_reason) if self.stop_reason else None
@@ -198,7 +207,7 @@ class Run:
         return time.monotonic() >= self._checkpoint_due_at
 
     def begin_checkpoint(self) -> SaveCheckpoint:
-        """Note where the run stands now. What is returned writes the checkpoint, and may run on another thread."""
+        """Capture the run's counters, and return a function that writes the checkpoint, on any thread."""
         spec, totals, sizes = self.spec, copy.deepcopy(self.totals), self.logger.logs.sizes()
         start, period = time.monotonic(), self.settings.checkpoint.every_seconds
 
@@ -218,6 +227,7 @@ class Run:
 
     @property
     def what_stands(self) -> str:
+        """A phrase for messages that names the last checkpoint, from which a resume would start."""
         if not self._standing:
             return "the run has no checkpoint"
         return "checkpoint {}, at {:,} steps, stands".format(*self._standing)
@@ -233,6 +243,7 @@ class Run:
         )
 
     def save_policy(self, snapshot: Snapshot) -> None:
+        """Write the policy file, and queue a periodic evaluation if one is due."""
         with self.logger.surviving_the_disk():
             self._last_policy = snapshot
             at_end = self.settings.evaluation.at_end and limit_met(self.settings, self.totals)
@@ -246,14 +257,17 @@ class Run:
             self.early_stopping.cancelled = True
 
     def close_metrics(self) -> None:
-        """Write the last line. Its means stay those of the last full window: winding down is no measure of a run."""
+        """Write the last line of metrics. It repeats the last full window's means, as shutting down distorts them."""
         self._means = self._aggregator.close_window() | {
             key: mean for key, mean in self._means.items() if mean is not None
         }
         self._write_metrics()
 
     def finish_evaluations(self) -> None:
-        """Wait for those that are outstanding, unless the run is told to stop or its solution has outdone them."""
+        """Wait for the outstanding periodic evaluations, and then make the final one if it is wanted.
+
+        It does not wait if the run is told to stop, or if the run was solved and those evaluations are not being kept.
+        """
         evaluator, solution = self._evaluator, self.early_stopping.solution if self.early_stopping else None
         if evaluator.outstanding and not self.stop_reason and (evaluator.keeps_all or not solution):
             self.event("evaluation", f"waiting for {evaluator.outstanding} evaluation(s); Ctrl-C skips that")
@@ -272,9 +286,8 @@ class Run:
         if ending.state == "finished" and not self.totals.updates:
             self.warn("nothing was learnt: the run ended before its first update")
         self.logger.close()
-        self.logger.event(
-            "end", f"{ending.state}: {ending.reason}", aloud=ending.state != "failed"
-        )  # the error says it
+        # A failure is not printed here, because the error that is raised will say it.
+        self.logger.event("end", f"{ending.state}: {ending.reason}", aloud=ending.state != "failed")
         self._workers = []
         self.about |= {"dashboard_url": None, "unplaced": None}
         self._publish(*ending)
@@ -290,6 +303,7 @@ class Run:
         return bool(self.stop_reason)
 
     def _attend(self) -> None:
+        """Carry out any waiting requests, and poll the periodic evaluation."""
         for request in self.folder.take_requests():
             self.obey(request)
         with self.logger.surviving_the_disk():
