@@ -89,7 +89,9 @@ class DQN(Algorithm):
             )
         parts, quantiles = (spec.settings.network, spec.spaces, spec.reference), self.settings.quantiles
         if quantiles and self.settings.loss == "mse":
-            raise BadInput('algorithm.quantiles needs algorithm.loss = "huber": a squared error finds no quantiles')
+            raise BadInput(
+                'algorithm.quantiles cannot go with algorithm.loss = "mse": a squared error finds no quantiles'
+            )
         self.online = QuantileNetwork(*parts, quantiles) if quantiles else QNetwork(*parts)
         self.target = self._new_target()
         # Huber's loss caps a rare large loss, and so would prefer a gamble that is worse on average.

@@ -70,9 +70,7 @@ class PolicyGradient(Algorithm):
 
     def minibatches(self, data: Trajectories) -> Iterator[Steps]:
         terminal = (data.discounts == 0) | data.last
-        to_go = rewards_to_go(
-            self.centred(data).numpy(force=True), terminal.numpy(force=True), self.settings.gamma
-        )
+        to_go = rewards_to_go(self.centred(data).numpy(force=True), terminal.numpy(force=True), self.settings.gamma)
         returns = self.standardise(torch.from_numpy(to_go).to(data.rewards.device))
         for rows in torch.arange(len(data)).split(self.spec.settings.learner.batch_size):
             yield Steps(data.observations(rows), data.actions[rows], returns[rows])

@@ -49,6 +49,7 @@ _DEFAULTS_0_3: Tables = {
         "episodes": 30, "epsilon": 0.05, "sample": False, "every_steps": 0, "periodic_episodes": 10, "at_end": False,
     },
     "metrics": {"score_games": 30, "score_window": 1.0},
+    "cluster": {"hide_gpus": False},
 }
 _DQN_0_3 = {
     "n_step": 3, "double_q": False, "loss": "huber", "target_period_updates": 500, "averaged_targets": 1,
