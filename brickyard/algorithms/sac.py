@@ -148,6 +148,8 @@ class SAC(Algorithm):
         q, scale = self.critics.in_rewards(self.critics.q(features, batch.actions)), self.critics.value_scale
         errors = (self.targets(batch) - q) / (scale.error_unit(q) if scale else 1)
         critic_loss = (batch.weights * errors.square()).mean()
+        if scale and scale.extra_step:  # one unforeseen outsized penalty would swamp Adam's moments for a long time
+            critic_loss = critic_loss / critic_loss.detach().sqrt().clamp(min=1)
 
         actions, log_probs = self.draw(batch.observations)
         value, entropy = self.critics.q(features.detach(), actions, frozen=True).mean(), -log_probs.mean()
