@@ -11,6 +11,8 @@ from brickyard.core.segments import NewSteps, Segment, action_column, priorities
 from brickyard.core.spec import RunSpec
 from brickyard.networks.policies import Step
 
+REVIEW_CUTS = 16
+
 
 def n_step_returns(
     rewards: np.ndarray, terminal: np.ndarray, n: int, gamma: float
@@ -45,6 +47,7 @@ class SegmentBuilder:
         self._states = np.zeros((envs, longest, state_size), np.float32)
         self._columns = {name: np.zeros((envs, longest, *shape), dtype) for name, dtype, shape in spec.columns}
         self._octaves = np.zeros((2, OCTAVES), np.int64)  # the rewards so far, counted by their sizes
+        self._outsized, self._cuts = False, 0
         self.held = np.zeros(envs, np.intp)
         self._repeated = np.zeros(envs, np.intp)  # how many of the held steps are only the next segment's burn-in
         # The first segments are staggered, so that they come in a steady trickle and not in bursts.
@@ -113,10 +116,13 @@ class SegmentBuilder:
         n_step = self._spec.data.n_step
         if n_step == 1 or not self._spec.settings.network.normalise_rewards:
             return n_step
-        self._octaves += count_by_octave(rewards)
-        if self._octaves[1].any() and ordinary_size(self._octaves, with_zeros=True):
-            return 1
-        return n_step
+        self._cuts += 1
+        if (
+            not self._outsized or self._cuts % REVIEW_CUTS == 0
+        ):  # one step is always safe, so that need seldom be checked
+            self._octaves += count_by_octave(rewards)
+            self._outsized = bool(self._octaves[1].any() and ordinary_size(self._octaves, with_zeros=True))
+        return 1 if self._outsized else n_step
 
     def _first_priorities(self, env: int, steps: np.ndarray) -> np.ndarray | None:
         """Return the priorities [T] with which new steps enter the replay, or None to leave them to the replay."""

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from brickyard.algorithms.registry import build_algorithm, usual_torch_modes
-from brickyard.core.data import Transitions
+from brickyard.core.data import Queued, Transitions
 from brickyard.core.errors import NonFinite
 from brickyard.core.messages import PriorityUpdate, Version
 from brickyard.core.reports import Clock, LearnerReport, Stopwatch
@@ -29,7 +29,8 @@ from brickyard.networks.normalisers import Adaptive
 from brickyard.networks.sparse.threads import helped_by
 from brickyard.networks.weights import serialise
 
-OBSERVED_BYTES, LEAST_OBSERVED = 2**15, 32  # the normalisers see this many bytes, or observations, of each fetch
+OBSERVED_BYTES, LEAST_OBSERVED = 2**15, 32  # the normalisers see this many bytes, or observations, of a fetch
+OBSERVE_EVERY = 4  # fetches from a replay buffer
 
 
 class Result(NamedTuple):
@@ -64,7 +65,7 @@ class Learner:
         warm_up_updates = self.algorithm.critic_warmup_updates if spec.settings.start_from else 0
         self._warm_up = CriticWarmUp(self.algorithm.make_policy().network, warm_up_updates)
         self._work: Generator[None, None, list[PriorityUpdate]] | None = None
-        self._updates = self._samples = 0
+        self._fetches = self._updates = self._samples = 0
         self._sums: dict[str, float] = defaultdict(float)
         self._logged: tuple[str, ...] = ()
         self._warnings = [hardware.warning] if hardware.warning else []
@@ -73,7 +74,7 @@ class Learner:
         self._cnn_on_cpu, self._helped = our_cnn and hardware.device.type == "cpu", False
         self._helper = ThreadPoolExecutor(1, "helper", torch.set_flush_denormal, (True,))
         self._adaptive = [layer for layer in self.algorithm.modules() if isinstance(layer, Adaptive)]
-        self._extra_steps = [layer.extra_step for layer in self._adaptive]
+        self._extra_steps = [layer.extra_steps for layer in self._adaptive]
         self._step = self._fastest_step()
         self.version = Version(incarnation, 0)
         self.stopwatch = Stopwatch(clock)
@@ -191,15 +192,18 @@ class Learner:
 
     def _normalise(self, batches: Batches) -> None:
         settings = self._spec.settings.network
-        if settings.normalise_observations or settings.normalise_rewards:
+        # Draws from a replay buffer resemble each other, so after the first few a share of them will do.
+        self._fetches += 1
+        is_due = (
+            self._fetches <= OBSERVE_EVERY or self._fetches % OBSERVE_EVERY == 0 or isinstance(self._spec.data, Queued)
+        )
+        if is_due and (settings.normalise_observations or settings.normalise_rewards):
             sample = batches.overview(max(LEAST_OBSERVED, OBSERVED_BYTES // self._spec.spaces.frame_bytes))
             for network in self._networks:
                 network.observe(*sample)
-        if (extra_steps := [layer.extra_step for layer in self._adaptive]) != self._extra_steps:
-            self._extra_steps, self._step = (
-                extra_steps,
-                self._fastest_step(),
-            )  # the old graph or trace lacks these steps
+        if (extra_steps := [layer.extra_steps for layer in self._adaptive]) != self._extra_steps:
+            self._extra_steps = extra_steps
+            self._step = self._fastest_step()  # a graph or a trace has the old steps
 
     def _update(self, data: Any) -> Iterator[Result]:
         if not self.algorithm.accumulates_gradients:
@@ -251,7 +255,8 @@ class Learner:
     def _serialise(self, tensors: Mapping[str, Tensor]) -> bytes:
         """Serialise tensors, or raise `NonFinite`, so that no NaN or infinity reaches an actor or a checkpoint."""
         floats = (tensor for tensor in tensors.values() if tensor.is_floating_point() and tensor.numel())
-        if not all(torch.stack(tensor.aminmax()).isfinite().all() for tensor in floats):  # one pass, and no copy
+        extremes = [end for tensor in floats for end in tensor.aminmax()]  # one pass, and no copy
+        if extremes and not torch.stack(extremes).isfinite().all():
             raise self._diverged()
         return serialise(tensors)
 

@@ -22,6 +22,7 @@ from brickyard.networks.policies import Policy, SquashedGaussian
 from brickyard.networks.value_scale import ValueScale
 
 LEAST_LOG_STD, MOST_LOG_STD = -5.0, 2.0
+LARGE_ERROR = 3.0  # a batch whose errors have a larger root mean square counts as if they were scaled down to it
 
 
 @dataclass(frozen=True)
@@ -148,8 +149,8 @@ class SAC(Algorithm):
         q, scale = self.critics.in_rewards(self.critics.q(features, batch.actions)), self.critics.value_scale
         errors = (self.targets(batch) - q) / (scale.error_unit(q) if scale else 1)
         critic_loss = (batch.weights * errors.square()).mean()
-        if scale and scale.extra_step:  # one unforeseen outsized penalty would swamp Adam's moments for a long time
-            critic_loss = critic_loss / critic_loss.detach().sqrt().clamp(min=1)
+        # One unforeseen huge penalty would swamp Adam's moments for thousands of steps.
+        damped_loss = critic_loss / (critic_loss.detach().sqrt() / LARGE_ERROR).clamp(min=1.0)
 
         actions, log_probs = self.draw(batch.observations)
         value, entropy = self.critics.q(features.detach(), actions, frozen=True).mean(), -log_probs.mean()
@@ -158,7 +159,7 @@ class SAC(Algorithm):
 
         q_mean = self.critics.in_rewards(value.detach())
         logs = {"critic_loss": critic_loss, "q_mean": q_mean, "entropy": entropy, "temperature": temperature}
-        total = critic_loss + actor_loss + self.log_temperature * surplus
+        total = damped_loss + actor_loss + self.log_temperature * surplus
         return Loss(total, errors.detach().abs().mean(0), logs)
 
     @torch.no_grad()

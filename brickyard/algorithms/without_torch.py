@@ -29,7 +29,7 @@ def acting_in_numpy(spec: RunSpec) -> bytes | None:
         return None
     for layer in policy.network.modules():
         if isinstance(layer, Adaptive):  # the weights that come later may need it
-            layer.extra_step = True
+            layer.extra_steps = layer.most_extra_steps
     tensors = policy.network.state_dict(keep_vars=True)
     observations = torch.from_numpy(np.zeros((2, *spec.spaces.observation_shape), spec.spaces.dtype))
     state = torch.zeros(2, policy.state_size)

@@ -23,24 +23,31 @@ ROUNDING = 1e-6  # a spread under this share of the values' size is float32's ro
 NORMAL_DEVIATIONS = 1.4826  # a normal distribution's standard deviation, in median deviations
 SCRAMBLE = np.uint32(0x9E3779B1)  # an odd multiplier orders 32-bit patterns as if at random, and can be undone
 UNSCRAMBLE, LAST_KEY = np.uint32(pow(int(SCRAMBLE), -1, 2**32)), 2**32 - 1
+IDLE_REVIEWS = 10
 
 
 class Adaptive(nn.Module):
-    """A layer with an extra step that few tasks need. It leaves that step out until its statistics call for it.
+    """A layer with extra steps that few tasks need. It leaves those out while its statistics do not call for them.
 
-    A recording of `forward` is out of date once `extra_step` has changed.
+    A recording of `forward` is out of date once `extra_steps` has changed.
     """
+
+    most_extra_steps: int
 
     def __init__(self) -> None:
         super().__init__()
-        self.extra_step = False
+        self.extra_steps = self._idle_reviews = 0
         self.register_load_state_dict_post_hook(Adaptive.review)
 
-    def needs_extra_step(self) -> bool:
+    def needed_steps(self) -> int:
         raise NotImplementedError
 
     def review(self, _: object = None) -> None:
-        self.extra_step = self.extra_step or self.needs_extra_step()
+        """Take up a needed step at once, and drop one only after a while: a new recording costs more than it does."""
+        needed = self.needed_steps()
+        self._idle_reviews = self._idle_reviews + 1 if needed < self.extra_steps else 0
+        if needed > self.extra_steps or self._idle_reviews >= IDLE_REVIEWS:
+            self.extra_steps = needed
 
 
 class Normaliser(Adaptive):
@@ -49,6 +56,8 @@ class Normaliser(Adaptive):
     A number that is rarely other than 0 has a tiny deviation, so the spread is at least `least_of_range` of the range.
     One that has never varied counts as 0, for no weight has learnt what it means.
     """
+
+    most_extra_steps = LENSES
 
     def __init__(self, size: int, least_of_range: float = 1 / LIMIT) -> None:
         super().__init__()
@@ -60,16 +69,18 @@ class Normaliser(Adaptive):
         self.lens_centres, self.lens_gains = (nn.Buffer(torch.zeros(LENSES, size)) for _ in range(2))
         self.lens_offset = nn.Buffer(torch.zeros(size))  # taken off again, to keep the result near 0
 
-    def needs_extra_step(self) -> bool:
-        return bool(self.lens_gains.any())
+    def needed_steps(self) -> int:
+        return int(np.flatnonzero(self.lens_gains.numpy(force=True).any(1)).max(initial=-1)) + 1
 
     def forward(self, values: Tensor) -> Tensor:
-        standard = ((values - self.shift) * self.gain).clamp(-LIMIT, LIMIT)
-        return standard + self._lenses(values).sum(-2) - self.lens_offset if self.extra_step else standard
+        normalised = (values - self.shift).mul_(self.gain).clamp(-LIMIT, LIMIT)
+        for lens in range(self.extra_steps):
+            normalised += self._magnified(values, lens)
+        return normalised.sub_(self.lens_offset) if self.extra_steps else normalised
 
-    def _lenses(self, values: Tensor) -> Tensor:
-        """Return what each lens adds to the numbers [..., size], as [..., LENSES, size]."""
-        return ((values[..., None, :] - self.lens_centres) * self.lens_gains).clamp(-LENS_LIMIT, LENS_LIMIT)
+    def _magnified(self, values: Tensor, lens: int) -> Tensor:
+        """Return what one lens adds to the numbers [..., size]."""
+        return (values - self.lens_centres[lens]).mul_(self.lens_gains[lens]).clamp(-LENS_LIMIT, LENS_LIMIT)
 
     def update(self, values: Tensor) -> None:
         values = values.reshape(-1, len(self.shift)).clamp(-HUGEST, HUGEST)
@@ -112,14 +123,14 @@ class Normaliser(Adaptive):
             (self.lens_gains, gains),
         ):
             buffer.copy_(torch.from_numpy(array))
-        if self.extra_step or gains.any():
+        if self.extra_steps or gains.any():
             self._centre_lenses()
 
     def _centre_lenses(self) -> None:
         """Keep the first lens's centre where it was; or the far values, as far as there are many distinct ones."""
         far = self.distinct[1].T
-        shifts = self._lenses(far)[:, 0] * (far != 0)
-        self.lens_offset.copy_(self._lenses(self.lens_centres[0])[1] + shifts.mean(0))
+        shifts = self._magnified(far, 0) * (far != 0)
+        self.lens_offset.copy_(self._magnified(self.lens_centres[0], 1) + shifts.mean(0))
 
 
 def distinct_sample(values: np.ndarray) -> np.ndarray:

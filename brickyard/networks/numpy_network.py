@@ -52,7 +52,6 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "where": lambda values, condition, other: np.where(condition, values, other),
     "masked_fill": lambda values, condition, other: np.where(condition, other, values),
     "mean": lambda values, axis, kept: np.add.reduce(values, axis, keepdims=kept) / values.shape[axis],
-    "sum": np.add.reduce,
     "amin": lambda values, axis, kept: values.min(axis, keepdims=kept),
     "reshape": lambda values, shape: values.reshape(len(values), *shape),
     "getitem": lambda values, key: values[key],

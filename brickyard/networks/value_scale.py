@@ -24,6 +24,8 @@ class ValueScale(Adaptive):
     - The `knee` comes into play if some penalties are outsized. The unit then is that of the other rewards.
     """
 
+    most_extra_steps = 1
+
     def __init__(self) -> None:
         super().__init__()
         self.products = nn.Buffer(torch.zeros(3, 3, dtype=torch.float64))  # summed, of 1, the reward and 1 - discount
@@ -31,25 +33,27 @@ class ValueScale(Adaptive):
         self.octaves = nn.Buffer(torch.zeros(2, OCTAVES, dtype=torch.float64))
         self.unit, self.base, self.knee = (nn.Buffer(torch.tensor(value)) for value in (1.0, 0.0, NO_KNEE))
 
-    def needs_extra_step(self) -> bool:
-        return bool(self.knee > NO_KNEE)
+    def needed_steps(self) -> int:
+        return int(self.knee > NO_KNEE)
 
     def forward(self, outputs: Tensor) -> Tensor:
-        if self.extra_step:
+        if self.extra_steps:
             below = (self.knee - outputs).clamp(0.0, MOST_BEND)
             outputs = outputs + below - below.expm1()
         return outputs * self.unit + self.base
 
     def inverse(self, values: Tensor) -> Tensor:
         outputs = (values - self.base) / self.unit
-        return outputs.clamp(min=self.knee) - (self.knee - outputs).clamp(min=0).log1p() if self.extra_step else outputs
+        return (
+            outputs.clamp(min=self.knee) - (self.knee - outputs).clamp(min=0).log1p() if self.extra_steps else outputs
+        )
 
     def error_unit(self, values: Tensor) -> Tensor:
         """Return the unit for the errors of these predictions.
 
         It depends on the prediction and not on its target, so a squared error is still least at the targets' mean.
         """
-        return error_unit(values.detach(), self.unit, self.base, self.knee) if self.extra_step else self.unit
+        return error_unit(values.detach(), self.unit, self.base, self.knee) if self.extra_steps else self.unit
 
     def update(self, rewards: Tensor, discounts: Tensor) -> None:
         """Add some steps' n-step rewards and discounts, [N] each, to the statistics."""

@@ -37,7 +37,7 @@ def step_on_meta(spec, monkeypatch, harm=lambda algorithm: None):
     harm(on_meta.algorithm)
     assert on_meta.unpack(replies, random).overview(8).observations.is_meta
     for layer in on_meta._adaptive:
-        layer.extra_step = True
+        layer.extra_steps = layer.most_extra_steps
     with NoStrays():
         row = on_meta._descend(moved)
         on_meta.algorithm.after_update(1)

@@ -63,7 +63,7 @@ def test_ordinary_numbers_need_no_lens(draw):
     (normaliser := Normaliser(20)).update(
         torch.tensor(getattr(np.random.default_rng(0), draw)(size=(2000, 20))).float()
     )
-    assert not normaliser.extra_step
+    assert not normaliser.extra_steps
 
 
 def test_one_stray_reading_late_in_a_run_hardly_moves_the_others():
