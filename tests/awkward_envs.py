@@ -70,6 +70,12 @@ class Knob(Lamps):
         return 1 - abs(float(action[0]) / self.size - (self.lit - 1))
 
 
+class Cliff(Knob):
+    def step(self, action):
+        seen, reward, over, _, info = super().step(action)
+        return (seen, -1e5, True, False, info) if action[0] > 0.9 else (seen, reward, over, False, info)
+
+
 class Throttle(Knob):
     def pay(self, action):
         return -abs(float(action[0]) - 300)

@@ -92,7 +92,7 @@ def common_error(rewards: Tensor, discounts: Tensor, values: Tensor, next_values
     That is 0 unless the shared error stands well out from the errors' variation.
     """
     errors, leaks = rewards + discounts * next_values - values, 1 - discounts
-    lift = errors.sum() / leaks.sum().clamp(min=TINY)
+    lift = torch.where(leaks.sum() > 0, errors.sum() / leaks.sum(), 0)
     variation = (errors - leaks * lift).square().mean()
     return lift * (1 - 9 * variation / (errors.mean().square() + TINY)).clamp(min=0)
 

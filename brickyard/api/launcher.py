@@ -135,7 +135,7 @@ def resume(
         use_modules_in(code_folder)
         if "env.id" in changes:
             config = {kind: replace(each, env=for_another_maker(each.env)) for kind, each in config.items()}
-        plan = make_plan(config, True, checkpoint.spaces if checkpoint else None)
+        plan = make_plan(config, checkpoint.spaces if checkpoint else None)
         if checkpoint:
             checkpoint.check_fits(plan.spec)
             plan = replace(plan, spec=replace(plan.spec, reference=checkpoint.reference()))

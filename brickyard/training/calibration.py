@@ -6,13 +6,19 @@ Both are fixed when a run begins, and are stored with its spaces.
 import time
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from brickyard.actors.environments import GymnasiumEnvironments
 from brickyard.actors.gymnasium_spaces import leaves
+from brickyard.actors.making import comes_with_gymnasium
+from brickyard.actors.time_step import Environments
+from brickyard.algorithms.registry import BUILT_IN
 from brickyard.core.errors import BadInput, NonFinite
-from brickyard.core.spaces import UNBOUNDED, Bounds
+from brickyard.core.spaces import UNBOUNDED, Bounds, Spaces
+from brickyard.core.spec import RunSpec
+from brickyard.runs.policy_file import read_policy
 
 TRIAL_STEPS, TRIAL_SECONDS, LEAST_STEPS = 128, 0.5, 16
 RESETS = 8  # that the search for an origin adds, as a number may be constant within an episode
@@ -22,6 +28,28 @@ FAR_TOO_WIDE = 30.0  # what a typical random action then costs, in spreads of th
 MOST_HALVINGS = 24
 UNBOUNDED_SIZES = (1.0, 8.0, 64.0)
 ASK_FOR_BOUNDS = "give its Box the bounds that make sense, or set env.action_scale to the size of a typical action"
+
+
+def calibrated(spec: RunSpec, envs: Environments, seen: list[np.ndarray], stored: Spaces | None) -> RunSpec:
+    """Return the spec with the observation origin and the action scale set in its spaces.
+
+    A run that starts from stored weights keeps the values that those were trained with. Otherwise a trial finds them.
+    """
+    settings, spaces, scale = spec.settings, spec.spaces, spec.settings.env.action_scale
+    if scale and not spaces.bounds:
+        raise BadInput(f"env.action_scale is for continuous actions; {settings.env.id} has {spaces.actions_in_words}")
+    if settings.start_from and not stored:
+        stored = read_policy(Path(settings.start_from))[0].spaces
+        if scale and stored.bounds and scale != stored.bounds.scale:
+            raise BadInput(f"cannot start from {settings.start_from}: it was trained with another env.action_scale")
+    if stored:
+        return replace(spec, spaces=spaces.calibrated_like(stored))
+    if isinstance(envs, GymnasiumEnvironments) and not comes_with_gymnasium(settings.env.id):
+        spaces = replace(spaces, origin=find_origin(envs, seen))
+        if spaces.bounds and not scale:
+            scale = find_action_scale(envs, spaces.bounds, settings.env.id)
+            scale = scale if settings.algorithm.name in BUILT_IN else None  # a user's policy may end at -1 and 1
+    return replace(spec, spaces=replace(spaces, bounds=spaces.bounds and replace(spaces.bounds, scale=scale)))
 
 
 def find_origin(envs: GymnasiumEnvironments, seen: list[np.ndarray]) -> tuple[float, ...]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from brickyard.core.errors import described
 from brickyard.core.files import write_atomically
 from brickyard.core.process_variables import NO_GPUS
 from brickyard.core.settings import Settings
@@ -99,7 +100,7 @@ class Evaluator:
                         raise TimeoutError(f"its episodes had not ended after {patience:.0f} s")
             self.record_last(snapshot, episodes)
         except Exception as error:
-            self._logger.warn(f"there is no final evaluation ({type(error).__name__}: {error}); `eval` makes one")
+            self._logger.warn(f"there is no final evaluation ({described(error)}); `eval` makes one")
 
     def record_last(self, snapshot: Snapshot, episodes: list[Episode]) -> None:
         """Record episodes that have been played already as the run's final evaluation."""

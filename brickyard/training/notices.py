@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
+from brickyard.algorithms.registry import find_algorithm
 from brickyard.core.data import Episodes, Queued, Replayed, Rollouts, Sequences
 from brickyard.core.settings import TORSOS
 from brickyard.core.spaces import Part
@@ -63,6 +64,11 @@ def on_info(spec: RunSpec, keys: list[str]) -> Iterator[Notice]:
         yield Notice("note", f"to chart the numbers in its info, add --set 'metrics.info_keys={listed}'")
     elif missing := [key for key in wanted if key not in keys]:
         yield Notice("warning", f"metrics.info_keys has {missing[0]!r}, and a short trial saw only {listed} in info")
+
+
+def on_start_from(spec: RunSpec) -> Iterator[Notice]:
+    if spec.settings.start_from and (updates := find_algorithm(spec.settings.algorithm.name).critic_warmup_updates):
+        yield Notice("note", f"the policy stays as it is for the first {updates:,} updates, while a new critic learns")
 
 
 def on_unused(spec: RunSpec, changed: Iterable[str]) -> Iterator[Notice]:

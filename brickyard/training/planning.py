@@ -12,9 +12,7 @@ import torch
 from brickyard.actors.environments import GymnasiumEnvironments, make_environments
 from brickyard.actors.making import atari_rules, comes_with_gymnasium, find_spec
 from brickyard.actors.seeding import seeded_globals
-from brickyard.actors.time_step import Environments
 from brickyard.algorithms.inspection import complete
-from brickyard.algorithms.registry import BUILT_IN
 from brickyard.core.data import Episodes, Queued, Sequences
 from brickyard.core.errors import BadInput
 from brickyard.core.segments import Segment
@@ -23,14 +21,15 @@ from brickyard.core.spaces import Spaces
 from brickyard.core.spec import RunSpec
 from brickyard.replay_server.ring import SEGMENT_OVERHEAD_BYTES, index_bytes
 from brickyard.replay_server.sequence_ring import START_OVERHEAD_BYTES
-from brickyard.runs.config import DEFAULT_PRESET, Config, presets, read_config, with_algorithm_defaults
+from brickyard.runs.config import DEFAULT_PRESET, Config, read_config, with_algorithm_defaults
 from brickyard.runs.policy_file import read_policy
 from brickyard.training import diagnosis, notices
-from brickyard.training.calibration import find_action_scale, find_origin
+from brickyard.training.calibration import calibrated
 from brickyard.training.data_files import noticing_reads
 from brickyard.training.notices import Notice
+from brickyard.training.preset_choice import choose_preset
 from brickyard.training.resources import can_fork_workers
-from brickyard.training.trial import RandomPlay, play_at_random
+from brickyard.training.trial import play_at_random
 
 ATARI_EPSILON = 0.05
 REPLAY_SHARE_OF_MEMORY = 0.7
@@ -59,19 +58,20 @@ def plan_new_run(source: str | None, changes: Mapping[str, Any]) -> Plan:
         plan = make_plan(config)
     else:
         with noticing_reads() as read, seeded_globals(config[None].seed):
-            preset, why = _choose_preset(config, changes)
+            preset, why = choose_preset(config, changes)
         plan = make_plan(read_config(preset, {"env.id": config[None].env.id, **changes}))
         chosen = Notice("note", f"the preset for {plan.spec.settings.env.id} is `{preset}`, as {why}")
         plan = replace(plan, notices=(chosen, *plan.notices), paths_read=plan.paths_read | read, preset=preset)
     return replace(plan, notices=(*plan.notices, *notices.on_unused(plan.spec, changes)))
 
 
-def make_plan(config: Config, resuming: bool = False, stored: Spaces | None = None) -> Plan:
+def make_plan(config: Config, stored: Spaces | None = None) -> Plan:
     """Fit the settings to their environment, and play a little at random to learn what a step costs to store.
 
-    With `resuming`, the checks that could refuse what the run began with are skipped. The run then keeps the
-    observation origin and action scale of `stored`, the spaces in its checkpoint.
+    A run that resumes gives the spaces that are `stored` in its checkpoint, and keeps their observation origin and
+    action scale. It is not refused for anything that it began with.
     """
+    resuming = stored is not None
     general = config[None]
     # Check the settings for both kinds of observation, so that a mistake shows even in the table that does not apply.
     pixels, vectors = map(with_algorithm_defaults, (config["pixels"], config["vectors"]))
@@ -90,8 +90,9 @@ def make_plan(config: Config, resuming: bool = False, stored: Spaces | None = No
             spec = complete(RunSpec(_fit(settings, spaces, resuming), spaces, reference, build_seconds=took))
             play = play_at_random(envs, observation, replace(spec, columns=()))
             spec = replace(spec, env_draws_from_torch=not torch.equal(torch_state, torch.get_rng_state()))
-            spec = _with_evaluation_epsilon(_calibrated(spec, envs, play, resuming, stored))
+            spec = _with_evaluation_epsilon(calibrated(spec, envs, play.exact_observations, stored))
             said = [notices.on_spaces(spec), *notices.on_info(spec, play.info_keys), *notices.on_first_update(spec)]
+            said += [] if resuming else notices.on_start_from(spec)
             if isinstance(envs, GymnasiumEnvironments):
                 spec = _with_copies_apart(envs, spec, said)
         if spaces.wrappers and not resuming:
@@ -135,51 +136,6 @@ def replay_ceiling(plan: Plan, memory_bytes: int) -> int:
 def most_actors(memory_bytes: int) -> int:
     """Return how many actor processes fit in this much memory."""
     return max(1, memory_bytes // ACTOR_PROCESS_BYTES)
-
-
-def _choose_preset(config: Config, changes: Mapping[str, Any]) -> tuple[str, str]:
-    """Return the preset that suits the algorithm or else the environment, and why it does."""
-    settings = config[None]
-    if (name := settings.algorithm.name) != "dqn" and name in presets():
-        return name, "that is its algorithm"
-    if "env.id" not in changes:
-        return DEFAULT_PRESET, "that is the default"
-    if atari_rules(settings.env, settings.atari.preprocess):
-        start, loss = config["pixels"].start_from, changes.get("algorithm.loss")
-        has_none = start and not read_policy(Path(start).expanduser())[0].algorithm.get("quantiles")
-        if name != "dqn" or loss == "mse" or has_none:
-            return DEFAULT_PRESET, "it is an Atari game, to be learnt with no quantiles"
-        return "atari", "it is an Atari game"
-    with closing(make_environments(settings.env, 1, settings.atari)) as envs:
-        bounds = envs.spaces.bounds
-    if bounds is None:
-        return "discrete", "its actions are discrete"
-    if bounds.finite:
-        return "sac", "its actions are continuous"
-    return "ppo", "its actions are continuous and have no bounds"
-
-
-def _calibrated(spec: RunSpec, envs: Environments, play: RandomPlay, resuming: bool, stored: Spaces | None) -> RunSpec:
-    """Return the spec with the observation origin and the action scale set in its spaces.
-
-    A run that starts from stored weights keeps the values that those were trained with. Otherwise a trial finds them.
-    """
-    settings, spaces = spec.settings, spec.spaces
-    if settings.start_from and not stored:
-        stored = read_policy(Path(settings.start_from))[0].spaces
-    if stored:
-        return replace(spec, spaces=spaces.calibrated_like(stored))
-    scale = settings.env.action_scale
-    if scale and not spaces.bounds:
-        raise BadInput(
-            f"env.action_scale is for continuous actions, and {settings.env.id} has {spaces.actions_in_words}"
-        )
-    if isinstance(envs, GymnasiumEnvironments) and not comes_with_gymnasium(settings.env.id):
-        spaces = replace(spaces, origin=find_origin(envs, play.exact_observations))
-        if spaces.bounds and not scale and not resuming:
-            scale = find_action_scale(envs, spaces.bounds, settings.env.id)
-            scale = scale if settings.algorithm.name in BUILT_IN else None  # a user's policy may end at -1 and 1
-    return replace(spec, spaces=replace(spaces, bounds=spaces.bounds and replace(spaces.bounds, scale=scale)))
 
 
 def _with_evaluation_epsilon(spec: RunSpec) -> RunSpec:

@@ -1,5 +1,6 @@
 import json
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -25,6 +26,17 @@ def linear(algorithm, env="toy_envs:Endless-v0", **settings):
 def test_rewards_to_go_by_hand():
     returns = rewards_to_go(np.array([1.0, 2, 4, 8]), np.array([False, True, False, False]), 0.5)
     assert returns.tolist() == [2, 2, 8, 8]
+
+
+def test_centring_by_hand():
+    """A reward of 3 for ever is worth 3 / (1 - 0.5) = 6, so a step's share is 3 and a termination forgoes all 6."""
+    algorithm = linear(Reinforce)
+
+    def centred(rewards, discounts):
+        return algorithm.centred(SimpleNamespace(rewards=torch.tensor(rewards), discounts=torch.tensor(discounts)))
+
+    assert centred([2.0, 4], [0.5, 0.5]).tolist() == [-1, 1]
+    assert centred([5.0, 5], [0.5, 0]).tolist() == [2, -1]
 
 
 def test_standardising_by_hand():

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from brickyard.algorithms.ppo import Minibatch, clipped_objective, gae, sequences
+from brickyard.algorithms.ppo import Minibatch, clipped_objective, common_error, gae, sequences
 from brickyard.runs.logs import read_lines
 from tests.helpers import play_an_update, roles_for, spec_for
 
@@ -120,3 +120,12 @@ def test_with_a_memory_a_rollouts_end_bootstraps_from_the_state_that_the_next_be
     learner, batches = play_an_update(spec_for("Pendulum-v1", settings, "ppo"))
     _, values, next_values, _ = learner.algorithm.review(batches.decode(0))
     torch.testing.assert_close(next_values[:-1], values[1:])
+
+
+def test_only_an_error_that_all_steps_share_lifts_the_values():
+    """Rewards of 100 and 102 at a discount of 0.5 are worth 202. Their variation holds back 9 / 101 ** 2 of it."""
+    zeros, halves = torch.zeros(2), torch.full((2,), 0.5)
+    lift = common_error(torch.tensor([100.0, 102]), halves, zeros, zeros)
+    assert lift.item() == pytest.approx(202 * (1 - 9 / 101**2))
+    assert common_error(torch.tensor([0.0, 2]), halves, zeros, zeros) == 0
+    assert common_error(torch.tensor([100.0, 102]), torch.ones(2), zeros, zeros) == 0  # no value fits gamma = 1

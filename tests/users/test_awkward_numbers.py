@@ -65,6 +65,12 @@ def test_small_rewards_are_learnt_beside_a_huge_penalty(learn, score, cli, prese
     assert "1,000 of 1,000" in cli("export", folder, "--out", "policy.onnx").out
 
 
+@pytest.mark.slow
+def test_sac_learns_small_rewards_beside_a_huge_penalty(learn, score):
+    settings = {"replay.samples_per_step": 32, "learner.learning_rate": 0.002, "algorithm.initial_temperature": 0.1}
+    assert score(learn("awkward_envs:Cliff", steps=6000, preset="sac", settings=settings, size=0.5)) > 3.5
+
+
 def test_a_rare_large_loss_counts_in_full(cli):
     cli("train", "--env", "awkward_envs:Gamble-v0", "--local", "--steps", 6000, "--out", "run")
     assert brickyard.load_policy("run").act_batch(np.eye(3)).tolist() == [0, 0, 0]

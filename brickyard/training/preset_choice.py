@@ -1,0 +1,33 @@
+"""Choosing a preset for a command that names none."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from brickyard.actors.environments import make_environments
+from brickyard.actors.making import atari_rules
+from brickyard.runs.config import DEFAULT_PRESET, Config, presets
+from brickyard.runs.policy_file import read_policy
+
+
+def choose_preset(config: Config, changes: Mapping[str, Any]) -> tuple[str, str]:
+    """Return the preset that suits the algorithm or else the environment, and why it does."""
+    settings = config[None]
+    if (name := settings.algorithm.name) != "dqn" and name in presets():
+        return name, "that is its algorithm"
+    if "env.id" not in changes:
+        return DEFAULT_PRESET, "that is the default"
+    if atari_rules(settings.env, settings.atari.preprocess):
+        start, loss = config["pixels"].start_from, changes.get("algorithm.loss")
+        has_none = start and not read_policy(Path(start).expanduser())[0].algorithm.get("quantiles")
+        if name != "dqn" or loss == "mse" or has_none:
+            return DEFAULT_PRESET, "it is an Atari game, to be learnt with no quantiles"
+        return "atari", "it is an Atari game"
+    with closing(make_environments(settings.env, 1, settings.atari)) as envs:
+        bounds = envs.spaces.bounds
+    if bounds is None:
+        return "discrete", "its actions are discrete"
+    if bounds.finite:
+        return "sac", "its actions are continuous"
+    return "ppo", "its actions are continuous and have no bounds"
