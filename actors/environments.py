@@ -21,7 +21,7 @@ from brickyard.actors.making import (
     layers,
     make_gymnasium,
 )
-from brickyard.actors.masks import MASK_KEY, guard_masks, mask_source, read_mask
+from brickyard.actors.masks import MASK_KEY, MaskGuard, guard_masks, mask_source, read_mask
 from brickyard.actors.time_step import Environments, TimeStep
 from brickyard.core.errors import BadInput, NonFinite
 from brickyard.core.settings import AtariSettings, EnvSettings
@@ -103,8 +103,7 @@ class GymnasiumEnvironments:
             self.spaces = self._plain = describe(self.envs[0], self._id).calibrated_like(like)
             self._closing = stack.pop_all()
         self._scorers = [next((each for each in layers(env) if isinstance(each, Scorer)), None) for env in self.envs]
-        guarded = self._uses_masks and not self.spaces.bounds
-        self._guards = [guard_masks(env, self._plain, self._id) if guarded else [] for env in self.envs]
+        self._guards: dict[int, list[MaskGuard]] = {}
         self._masks = [np.empty(0, bool)] * count
         self.first_info: Any = None  # of the first reset
         self.last_infos: list[Any] = [{}] * count  # from each copy's latest step
@@ -124,6 +123,8 @@ class GymnasiumEnvironments:
             if not self._was_reset and self._uses_masks and not self._plain.bounds:
                 source = mask_source(self.envs[env], result[1])
                 self.spaces = self._plain.masked(source) if source else self._plain
+            if self.spaces.masks and env not in self._guards:
+                self._guards[env] = guard_masks(self.envs[env], self._id, (result[0], result[1]))
             frame = self._frame(env, result[0], result[1])
         except (TypeError, ValueError):
             if not self._was_reset and not (isinstance(result, tuple) and result[1:] and isinstance(result[-1], dict)):
@@ -163,8 +164,8 @@ class GymnasiumEnvironments:
         spaces, scorer = self.spaces, self._scorers[env]
         if spaces.masks and not spaces.allows(self._masks[env], action):
             raise BadInput(f"the policy chose {legal}, which the mask of {self._id} forbids")
-        for guard in self._guards[env]:
-            guard.sent = legal
+        for guard in self._guards.get(env, ()):
+            guard.expect(legal)
         if scorer:
             scorer.rewards.clear()
         try:

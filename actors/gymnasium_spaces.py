@@ -50,7 +50,7 @@ def describe(env: gymnasium.Env, env_id: str) -> Spaces:
     if not 0 < spaces.frame_bytes <= MAX_FRAME_BYTES:
         raise BadInput(f"an observation of {env_id} is {spaces.frame_bytes:,} bytes; it must be from 1 byte to 16 MiB")
     wrappers = tuple(type(layer).__name__ for layer in reversed(list(layers(env))) if _is_needed_by_policy(layer))
-    return replace(spaces, images=tuple(images), wrappers=wrappers, **_actions(env.action_space, env_id))
+    return replace(spaces, images=tuple(images), wrappers=wrappers, **describe_actions(env.action_space, env_id))
 
 
 def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
@@ -107,7 +107,7 @@ def _as_image(space: Space) -> ImageShape | None:
     return ImageShape.of(space.shape, SMALLEST_ENCODED_SIDE) if is_image else None
 
 
-def _actions(space: Space, env_id: str) -> dict[str, Any]:
+def describe_actions(space: Space, env_id: str) -> dict[str, Any]:
     """Return the fields of `Spaces` that describe this action space."""
     if isinstance(space, Discrete):
         return {"actions": int(space.n), "first_action": int(space.start)}

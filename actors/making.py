@@ -96,26 +96,33 @@ def may_change_actions(wrapper: gymnasium.Wrapper) -> bool:
     return isinstance(wrapper, gymnasium.ActionWrapper) or users_wrapper_has(wrapper, "step")
 
 
-def for_another_maker(settings: EnvSettings) -> EnvSettings:
+def for_another_maker(settings: EnvSettings, is_new: bool = False) -> EnvSettings:
     """Given settings whose `id` has just been replaced, drop the `kwargs` that the new class or function cannot take.
 
-    Arguments that a `functools.partial` fixes are dropped too, so that the caller's values apply.
+    Arguments that a `functools.partial` fixes are dropped too, so that the caller's values apply. So are the
+    defaults of a lambda that `is_new` to the run, as in `lambda level=level: Env(level)`.
     """
     if isinstance(maker := find_maker(settings.id), EnvSpec):
         return settings
     parameters = inspect.signature(maker).parameters
+    fixed = fixed_arguments(settings.id) if is_new or isinstance(maker, partial) else {}
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     kwargs = {
         key: value
         for key, value in settings.kwargs.items()
-        if (takes_any or key in parameters or key == "max_episode_steps") and key not in fixed_arguments(settings.id)
+        if (takes_any or key in parameters or key == "max_episode_steps") and key not in fixed
     }
     return replace(settings, kwargs=kwargs)
 
 
 def fixed_arguments(env_id: str) -> dict[str, Any]:
-    """Return the keyword arguments that a maker has built in, as a `functools.partial` does."""
-    return maker.keywords if isinstance(maker := find_maker(env_id), partial) else {}
+    """Return the arguments that a maker has built in: those of a `functools.partial`, or a lambda's defaults."""
+    if isinstance(maker := find_maker(env_id), partial):
+        return dict(zip(inspect.signature(maker.func).parameters, maker.args, strict=False)) | maker.keywords
+    if callable(maker) and getattr(maker, "__name__", "") == "<lambda>":
+        parameters = inspect.signature(maker).parameters.values()
+        return {each.name: each.default for each in parameters if each.default is not each.empty}
+    return {}
 
 
 @calls_the_environment

@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Dict
 
+from brickyard.actors.gymnasium_spaces import describe_actions
 from brickyard.actors.making import layers, may_change_actions
 from brickyard.core.errors import BadInput
 from brickyard.core.spaces import Spaces
@@ -35,45 +36,65 @@ def read_mask(source: str, env: gymnasium.Env, observation: Any, info: Any) -> A
     return ((observation if source == "key" else info) or {}).get(MASK_KEY)
 
 
-class MaskGuard:
-    """Stops an action that a wrapper has turned into one which the mask beneath that wrapper forbids.
+class MaskGuard(gymnasium.Wrapper):
+    """Stands beneath a wrapper, and stops any action of the wrapper's that the mask down there forbids.
 
-    It takes the place of the `reset` and `step` beneath the wrapper, which itself sees no change.
+    The wrapper reads and sets the attributes of its environment through the guard, as if that were not there.
     """
 
-    def __init__(self, wrapper: gymnasium.Wrapper, spaces: Spaces, env_id: str) -> None:
-        self._env, self._spaces = wrapper.env, spaces
-        self._name = f"the wrapper {type(wrapper).__name__} of {env_id}"
-        self._reset, self._step = self._env.reset, self._env.step
-        self._latest: tuple[Any, Any] = None, None  # the observation and the info
-        self.sent: Any = None  # an action that is known to be legal if it comes through unchanged
-        vars(self._env).update(reset=self.reset, step=self.step)
+    def __init__(self, wrapper: gymnasium.Wrapper, spaces: Spaces, env_id: str, first: tuple[Any, Any]) -> None:
+        """`spaces` has the actions beneath the wrapper."""
+        super().__init__(wrapper.env)
+        self._guarded, self._culprit = spaces, f"the wrapper {type(wrapper).__name__} of {env_id}"
+        self._latest = first  # the observation and the info
+        self._sent: Any = None
+        self._is_checking = False  # not within a reset, where a wrapper plays as it likes
+        self._is_ready = True
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("env"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_is_ready" not in vars(self) or name in vars(self):
+            super().__setattr__(name, value)
+        else:
+            setattr(self.env, name, value)
+
+    def expect(self, action: Any) -> None:
+        """Note the action that is on its way. If it arrives unchanged, it needs no second look."""
+        self._sent, self._is_checking = action, True
 
     def reset(self, **options: Any) -> Any:
-        self._latest = self._reset(**options)
+        self._is_checking, self._latest = False, self.env.reset(**options)
         return self._latest
 
-    def step(self, action: Any) -> Any:
-        sent, self.sent = self.sent, None
-        if sent is not None and not np.array_equal(action, sent) and not self._allows(action):
+    def step(self, action: Any, *arguments: Any, **options: Any) -> Any:
+        sent, self._sent = self._sent, None
+        if self._is_checking and not np.array_equal(action, sent) and not self._allows(action):
             raise BadInput(
-                f"{self._name} turned the action {sent} into {action}, which the mask beneath it forbids; "
-                "a wrapper that changes actions must change their mask to match"
+                f"{self._culprit} passed on the action {action}, which the mask beneath it forbids; "
+                "a wrapper that changes or repeats actions must keep to that mask"
             )
-        result = self._step(action)
+        result = self.env.step(action, *arguments, **options)
         self._latest = result[0], result[-1]
         return result
 
     def _allows(self, action: Any) -> bool:
-        if source := mask_source(self._env, self._latest[1]):
+        if source := mask_source(self.env, self._latest[1]):
             with suppress(TypeError, ValueError, IndexError):  # a mask of another shape is meant for the outside
-                mask = self._spaces.as_mask(read_mask(source, self._env, *self._latest))
-                return self._spaces.allows(mask, np.ravel(action) - self._spaces.first_actions)
+                mask = self._guarded.as_mask(read_mask(source, self.env, *self._latest))
+                return self._guarded.allows(mask, np.ravel(action) - self._guarded.first_actions)
         return True
 
 
-def guard_masks(env: gymnasium.Env, spaces: Spaces, env_id: str) -> list[MaskGuard]:
-    """Put a guard beneath each wrapper that may change an action into another of the same space."""
-    wrappers = [layer for layer in layers(env) if isinstance(layer, gymnasium.Wrapper) and may_change_actions(layer)]
-    alike = [wrapper for wrapper in wrappers if isinstance(wrapper.env.action_space, type(env.action_space))]
-    return [MaskGuard(wrapper, spaces, env_id) for wrapper in alike]
+def guard_masks(env: gymnasium.Env, env_id: str, first: tuple[Any, Any]) -> list[MaskGuard]:
+    """Put a guard beneath each wrapper that may change discrete actions. `first` is what the first reset gave."""
+    guards = []
+    for wrapper in list(layers(env)):
+        if isinstance(wrapper, gymnasium.Wrapper) and may_change_actions(wrapper):
+            with suppress(BadInput):  # beneath it are actions that no mask can describe
+                beneath = Spaces((), 1, "float32", **describe_actions(wrapper.env.action_space, env_id))
+                if not beneath.bounds:
+                    wrapper.env = guard = MaskGuard(wrapper, beneath, env_id, first)
+                    guards.append(guard)
+    return guards

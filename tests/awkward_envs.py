@@ -26,6 +26,10 @@ class Gauge(Lamps):
         return {"gauge": np.array([7, self.missing if self.lost else self.zero + self.step_size * (1 + self.lit)])}
 
 
+class GaugeInFloat32(Gauge):
+    observation_space = Dict(gauge=Box(-np.inf, np.inf, (2,)))
+
+
 class Trapdoor(Lamps):
     """A fourth action ends the game with a penalty."""
 
@@ -42,12 +46,12 @@ class Trapdoor(Lamps):
 class Salaried(Lamps):
     """Every round also pays a salary, and only a time limit ends the game."""
 
-    def __init__(self, salary):
-        self.salary = salary
+    def __init__(self, salary, terminates=False):
+        self.salary, self.terminates = salary, terminates
 
     def step(self, action):
         seen, reward, over, _, info = super().step(action)
-        return seen, reward + self.salary, False, over, info
+        return seen, reward + self.salary, over and self.terminates, over, info
 
 
 class Gamble(Lamps):
@@ -127,6 +131,49 @@ class ShiftedWithMask(Shifted):
 
 def shifted(source, with_mask=False):
     return (ShiftedWithMask if with_mask else Shifted)(Masked(source))
+
+
+class Twice(gymnasium.Wrapper):
+    def step(self, action):
+        result = self.env.step(action)
+        return result if result[2] else self.env.step(action)
+
+
+def repeated():
+    return Twice(Masked())
+
+
+class MaskedPair(Lamps):
+    action_space = MultiDiscrete([2, 2])
+
+    def action_masks(self):
+        return [True, False, True, True]
+
+    def pay(self, action):
+        assert action[0] == 0, "an illegal action"
+        return 0.0
+
+
+def flattened_pair():
+    return gymnasium.wrappers.TransformAction(MaskedPair(), lambda action: np.array(divmod(action, 2)), Discrete(4))
+
+
+class Loud(Masked):
+    def step(self, action, loud):
+        assert self.volume == loud
+        return super().step(action)
+
+
+class Insider(gymnasium.Wrapper):
+    """It knows the environment beneath it well."""
+
+    def step(self, action):
+        self.env.volume = self.env.round
+        return self.env.step(action, loud=self.env.round)
+
+
+def insider():
+    return Insider(Loud())
 
 
 class NoMaskAtTheEnd(Lamps):
@@ -221,6 +268,15 @@ class Wide(Lamps):
 class Noisy(gymnasium.ObservationWrapper):
     def observation(self, observation):
         return observation + np.random.default_rng().normal(0, 0.01, 3)
+
+
+class SeededNoise(gymnasium.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.random = np.random.default_rng(0)
+
+    def observation(self, observation):
+        return observation + self.random.normal(0, 0.01, 3)
 
 
 class Negated(gymnasium.Wrapper):

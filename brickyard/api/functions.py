@@ -150,6 +150,7 @@ def evaluate(
     """
     from brickyard.actors.making import for_another_maker
     from brickyard.api import scoring
+    from brickyard.runs.policy_file import read_policy
     from brickyard.runs.trained_policy import open_policy
     from brickyard.training.script_objects import named
 
@@ -160,5 +161,6 @@ def evaluate(
             use_modules_in(Path.cwd())
         opened = open_policy(Path(policy), trust, env_id=env_id)
         if env_id:
-            opened.card = replace(opened.card, env=for_another_maker(opened.card.env))
+            is_new = env_id != read_policy(Path(policy))[0].env.id
+            opened.card = replace(opened.card, env=for_another_maker(opened.card.env, is_new))
         return scoring.evaluate(opened, changes, Path(video) if video else None, render=False)

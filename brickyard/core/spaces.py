@@ -58,15 +58,16 @@ class Bounds:
     def centre_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
         """The two arrays that turn a network's output into an action, as `centre + radius * output`."""
         low, high = np.array(self.low), np.array(self.high)
-        spanned = (low > -UNBOUNDED) & (high < UNBOUNDED) & (self.scale is None)
-        centre = np.where(spanned, (low + high) / 2, np.clip(0, low, high))
-        return centre, np.where(spanned, (high - low) / 2, self.scale or 1)
+        bounded, size = (low > -UNBOUNDED) & (high < UNBOUNDED), self.scale or 1
+        spanned = bounded & ((high - low) / 2 <= (self.scale or np.inf))  # no scale makes a range wider
+        return np.where(spanned, (low + high) / 2, np.clip(0, low, high)), np.where(spanned, (high - low) / 2, size)
 
     @cached_property
     def reach(self) -> float:
         """The size that a network's output needs to reach the furthest bound. It is 1 unless `scale` is set."""
-        centre = self.centre_and_radius[0]
-        return float(np.abs(np.array([self.low, self.high]) - centre).max()) / self.scale if self.scale else 1.0
+        centre, radius = self.centre_and_radius
+        distances = np.abs(np.array([self.low, self.high]) - centre).max(0)
+        return float((distances[radius > 0] / radius[radius > 0]).max(initial=1)) if self.scale else 1.0
 
     def legal(self, action: np.ndarray) -> np.ndarray:
         """Scale and clip a network's action, or a batch of them, into what the environment takes."""
@@ -230,10 +231,12 @@ class Spaces:
         return np.array(self.origin)
 
     def calibrated_like(self, other: "Spaces | None") -> "Spaces":
-        """Return these spaces with the origin and the action scale of `other`, if the two are otherwise equal."""
-        if other is None or other.unmasked != self.unmasked:
+        """Return these spaces with the origin and the action scale of `other`, as far as those fit."""
+        if other is None:
             return self
-        return replace(self, origin=other.origin, bounds=other.bounds)
+        bounds = replace(self.bounds, scale=other.bounds.scale) if self.bounds and other.bounds else self.bounds
+        fits = len(other.origin) == math.prod(self.unmasked.frame_shape)
+        return replace(self, origin=other.origin if fits else (), bounds=bounds)
 
     def as_mask(self, mask: Any) -> np.ndarray:
         """Check an environment's action mask, and return it as booleans [outputs].

@@ -122,7 +122,7 @@ def summarise(
     """Return an evaluation's statistics and the protocol that it followed, as `eval --json` prints them."""
     scores = [episode.score for episode in episodes]
     env = policy.card.env
-    arguments = json.loads(json.dumps(env.kwargs | fixed_arguments(env.id), default=reprlib.repr, skipkeys=True))
+    arguments = json.loads(json.dumps(fixed_arguments(env.id) | env.kwargs, default=reprlib.repr, skipkeys=True))
     protocol = {
         "env": env.id,
         "env_kwargs": arguments,

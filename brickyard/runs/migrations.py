@@ -118,7 +118,8 @@ def tensors(stored: Mapping[str, Any], found: int) -> dict[str, Any]:
             added |= {f"{owner}value_scale.{key}": array for key, array in _value_scale_3_to_4(arrays).items()}
         elif name.endswith("normaliser.statistics") and (owner := name.removesuffix("statistics")) + "gain" in stored:
             added |= {owner + key: array for key, array in _lenses_3_to_4(stored[name].shape[1]).items()}
-    if "moments" in stored and stored["moments"].element_size() == 8:  # REINFORCE's and the batch policy gradient's
+    is_policy_gradient = any(name in stored for name in ("baseline.weight", "baseline.head.weight"))
+    if is_policy_gradient and "moments" in stored and stored["moments"].element_size() == 8:
         added["reward_sums"] = np.zeros(2)
     return upgraded | {name: torch.from_numpy(array) for name, array in added.items()}
 

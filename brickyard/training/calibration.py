@@ -20,13 +20,13 @@ from brickyard.core.spaces import UNBOUNDED, Bounds, Spaces
 from brickyard.core.spec import RunSpec
 from brickyard.runs.policy_file import read_policy
 
-TRIAL_STEPS, TRIAL_SECONDS, LEAST_STEPS = 128, 0.5, 16
+TRIAL_STEPS, TRIAL_SECONDS = 128, 0.5
+LEAST_STEPS, LONGEST_SECONDS = 24, 5.0  # a slow simulator gets more time for those
 RESETS = 8  # that the search for an origin adds, as a number may be constant within an episode
 FINEST_SHARE = 1e-3  # of a number's spread. Rounding that is finer than this loses nothing
 SIZE_DECIDES = -0.7  # a correlation between the ranks of the actions' sizes and of their rewards
 FAR_TOO_WIDE = 30.0  # what a typical random action then costs, in spreads of the rewards at rest
 MOST_HALVINGS = 24
-UNBOUNDED_SIZES = (1.0, 8.0, 64.0)
 ASK_FOR_BOUNDS = "give its Box the bounds that make sense, or set env.action_scale to the size of a typical action"
 
 
@@ -38,12 +38,17 @@ def calibrated(spec: RunSpec, envs: Environments, seen: list[np.ndarray], stored
     settings, spaces, scale = spec.settings, spec.spaces, spec.settings.env.action_scale
     if scale and not spaces.bounds:
         raise BadInput(f"env.action_scale is for continuous actions; {settings.env.id} has {spaces.actions_in_words}")
-    if settings.start_from and not stored:
-        stored = read_policy(Path(settings.start_from))[0].spaces
-        if scale and stored.bounds and scale != stored.bounds.scale:
-            raise BadInput(f"cannot start from {settings.start_from}: it was trained with another env.action_scale")
     if stored:
         return replace(spec, spaces=spaces.calibrated_like(stored))
+    if settings.start_from:
+        spaces = spaces.calibrated_like(read_policy(Path(settings.start_from))[0].spaces)
+        if scale and spaces.bounds and scale != spaces.bounds.scale:
+            raise BadInput(f"cannot start from {settings.start_from}: it was trained with another env.action_scale")
+        if spaces.origin:  # a clock may have moved on since, and is brought back to the values that the policy knows
+            old = np.array(spaces.origin)
+            moved = _origins(np.array(seen) - old) * (old != 0)
+            spaces = replace(spaces, origin=tuple((old + moved).tolist()))
+        return replace(spec, spaces=spaces)
     if isinstance(envs, GymnasiumEnvironments) and not comes_with_gymnasium(settings.env.id):
         spaces = replace(spaces, origin=find_origin(envs, seen))
         if spaces.bounds and not scale:
@@ -58,7 +63,7 @@ def find_origin(envs: GymnasiumEnvironments, seen: list[np.ndarray]) -> tuple[fl
     `seen` holds some observations' exact numbers.
     """
     kinds = [space.dtype for _, space in leaves(envs.envs[0].observation_space) if space.dtype]
-    if all(np.can_cast(kind, np.float32) for kind in kinds):
+    if all(np.can_cast(kind, np.float32) for kind in kinds) and np.array_equal(np.array(seen, np.float32), seen):
         return ()
     rows, deadline = list(seen), time.monotonic() + TRIAL_SECONDS
     for seed in range(1, RESETS + 1):
@@ -66,11 +71,19 @@ def find_origin(envs: GymnasiumEnvironments, seen: list[np.ndarray]) -> tuple[fl
         rows.append(envs.spaces.unmasked.exact_numbers(envs.last_observation))
         if time.monotonic() > deadline:
             break
-    columns = np.array(rows).T
-    origin = np.zeros(len(columns))
-    for index in np.flatnonzero(np.abs(columns.astype(np.float32) - columns).max(1) > 0):
-        origin[index] = origin_of(columns[index])
+    origin = _origins(np.array(rows))
     return tuple(origin.tolist()) if origin.any() else ()
+
+
+def _origins(rows: np.ndarray) -> np.ndarray:
+    """Return `origin_of` for each column. Only the few that are rounded and have close values need to be looked at."""
+    columns = np.sort(rows.T)
+    gaps = np.diff(columns)
+    close = ((gaps > 0) & (gaps < np.abs(columns[:, 1:]) * 2**-22 / FINEST_SHARE)).sum(1)
+    origin = np.zeros(len(columns))
+    for index in np.flatnonzero((3 * close >= np.count_nonzero(gaps, 1)) & (np.float32(columns) != columns).any(1)):
+        origin[index] = origin_of(columns[index])
+    return origin
 
 
 def origin_of(values: np.ndarray) -> float:
@@ -99,10 +112,10 @@ def find_action_scale(envs: GymnasiumEnvironments, bounds: Bounds, env_id: str) 
 def _useful_size(envs: GymnasiumEnvironments, bounds: Bounds) -> float | None:
     """Nearly all of a range is useless if an action's size alone decides its reward, and that dwarfs all else."""
     draws = np.random.default_rng(0).uniform(-1, 1, (TRIAL_STEPS, len(bounds.low)))
-    size = replace(bounds, scale=1.0).reach
+    rest = np.clip(0, bounds.low, bounds.high)
+    size = float(np.abs(np.array([bounds.low, bounds.high]) - rest).max())
     rewards = _play(envs, bounds, size * draws)
-    centre, radius = replace(bounds, scale=size).centre_and_radius
-    moves = (centre + radius * draws[: len(rewards)]).clip(bounds.low, bounds.high) - centre
+    moves = (rest + size * draws[: len(rewards)]).clip(bounds.low, bounds.high) - rest
     ranks = [each.argsort().argsort() for each in (np.linalg.norm(moves, axis=1), rewards)]
     if len(rewards) < LEAST_STEPS or not np.ptp(rewards) or np.corrcoef(ranks)[0, 1] > SIZE_DECIDES:
         return None
@@ -120,17 +133,17 @@ def _useful_size(envs: GymnasiumEnvironments, bounds: Bounds) -> float | None:
 
 
 def _larger_is_better(envs: GymnasiumEnvironments, bounds: Bounds) -> bool:
+    """Return whether each eightfold rise in a constant action gains more than the one before."""
     for sign in (1, -1):
-        best = -np.inf
         with suppress(NonFinite):  # actions of that size are then evidently too large
-            for size in UNBOUNDED_SIZES:
-                rewards = _play(envs, bounds, np.full((LEAST_STEPS, len(bounds.low)), sign * size))
-                if rewards.mean() <= best:
-                    break
-                best = rewards.mean()
-            else:
+            small, middle = (_mean_reward(envs, bounds, sign * size) for size in (1, 8))
+            if small < middle and _mean_reward(envs, bounds, sign * 64) - middle > 2 * (middle - small):
                 return True
     return False
+
+
+def _mean_reward(envs: GymnasiumEnvironments, bounds: Bounds, action: float) -> float:
+    return _play(envs, bounds, np.full((LEAST_STEPS, len(bounds.low)), action)).mean()
 
 
 def _play(envs: GymnasiumEnvironments, bounds: Bounds, moves: np.ndarray) -> np.ndarray:
@@ -138,9 +151,9 @@ def _play(envs: GymnasiumEnvironments, bounds: Bounds, moves: np.ndarray) -> np.
     centre, radius = bounds.centre_and_radius
     actions = (np.clip(0, bounds.low, bounds.high) + moves - centre) / np.where(radius > 0, radius, 1)
     envs.reset(0)
-    rewards, deadline = [], time.monotonic() + TRIAL_SECONDS
+    rewards, start = [], time.monotonic()
     for action in actions:
         rewards.append(envs.step(action[None]).rewards[0])
-        if len(rewards) >= 2 and time.monotonic() > deadline:
+        if time.monotonic() - start > (TRIAL_SECONDS if len(rewards) >= LEAST_STEPS else LONGEST_SECONDS):
             break
     return np.array(rewards)

@@ -1,6 +1,8 @@
 """Checks, made before a run starts, for behaviour of an environment that would silently spoil training."""
 
+import copy
 import pickle
+import random
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -83,7 +85,15 @@ def _wrappers_remember(settings: EnvSettings) -> bool:
     """
     try:
         with closing(GymnasiumEnvironments(settings, 1)) as envs:
+            generators = [
+                (vars(layer), name, copy.deepcopy(value))
+                for layer in layers(envs.envs[0])
+                for name, value in vars(layer).items()
+                if isinstance(value, np.random.Generator | np.random.RandomState | random.Random)
+            ]
             inner, first = _trace_with_inner(envs, None)
+            for attributes, name, generator in generators:  # noise from a generator of a wrapper's own is no memory
+                attributes[name] = generator
             inner_again, again = _trace_with_inner(envs, len(first))
         if inner != inner_again or first == again:
             return False

@@ -5,12 +5,16 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from brickyard.algorithms.registry import find_algorithm
 from brickyard.core.data import Episodes, Queued, Replayed, Rollouts, Sequences
 from brickyard.core.settings import TORSOS
 from brickyard.core.spaces import Part
 from brickyard.core.spec import RunSpec
+from brickyard.networks.value_scale import OFFSET_FROM
 from brickyard.runs.metrics import Totals
+from brickyard.training.trial import RandomPlay
 
 MOST_LISTED = 8
 LATE_STEPS = 250_000  # a first update later than this gets a warning
@@ -64,6 +68,21 @@ def on_info(spec: RunSpec, keys: list[str]) -> Iterator[Notice]:
         yield Notice("note", f"to chart the numbers in its info, add --set 'metrics.info_keys={listed}'")
     elif missing := [key for key in wanted if key not in keys]:
         yield Notice("warning", f"metrics.info_keys has {missing[0]!r}, and a short trial saw only {listed} in info")
+
+
+def on_time_limit(spec: RunSpec, play: RandomPlay) -> Iterator[Notice]:
+    """Warn of a time limit that is reported as a termination, where the rewards have an offset."""
+    lengths, rewards = np.diff(play.terminated_at, prepend=0), np.array(play.rewards)
+    if (
+        len(lengths) >= 3
+        and lengths.min() == lengths.max() > 1
+        and 0 < OFFSET_FROM * rewards.std() < abs(rewards.mean())
+    ):
+        yield Notice(
+            "warning",
+            f"every episode terminates after {lengths[0]} steps, and the rewards are all near {rewards.mean():.3g}, "
+            "which will drown their differences; if that end is a time limit, return it as `truncated`",
+        )
 
 
 def on_start_from(spec: RunSpec) -> Iterator[Notice]:

@@ -92,6 +92,7 @@ def make_plan(config: Config, stored: Spaces | None = None) -> Plan:
             spec = replace(spec, env_draws_from_torch=not torch.equal(torch_state, torch.get_rng_state()))
             spec = _with_evaluation_epsilon(calibrated(spec, envs, play.exact_observations, stored))
             said = [notices.on_spaces(spec), *notices.on_info(spec, play.info_keys), *notices.on_first_update(spec)]
+            said += notices.on_time_limit(spec, play)
             said += [] if resuming else notices.on_start_from(spec)
             if isinstance(envs, GymnasiumEnvironments):
                 spec = _with_copies_apart(envs, spec, said)

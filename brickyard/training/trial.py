@@ -20,6 +20,8 @@ MOST_EXACT_NUMBERS = 2**24
 class RandomPlay:
     segments: list[Segment] = field(default_factory=list)
     info_keys: list[str] = field(default_factory=list)  # of the numbers at an episode's last step, or else at the last
+    rewards: list[float] = field(default_factory=list)
+    terminated_at: list[int] = field(default_factory=list)  # the steps at which episodes ended, but for a time limit
     exact_observations: list[np.ndarray] = field(default_factory=list)  # flat, and not rounded to float32
 
 
@@ -33,6 +35,8 @@ def play_at_random(envs: Environments, observation: np.ndarray, spec: RunSpec) -
         actions = spaces.random_actions(observation[None], random)
         time_step = envs.step(actions)
         observation, ended = time_step.observations[0], bool(time_step.ended[0])
+        play.rewards.append(float(time_step.rewards[0]))
+        play.terminated_at += [steps] * bool(time_step.terminal[0])
         full = builder.add(np.arange(1), np.empty(0), Step(actions), time_step)[0]
         last = steps == TRIAL_STEPS or time.monotonic() > deadline
         if isinstance(envs, GymnasiumEnvironments):

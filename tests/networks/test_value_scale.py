@@ -69,6 +69,7 @@ def test_a_value_is_learnt_as_the_mean_of_its_targets_also_below_the_knee():
     [
         ([1, 1, -100], True),
         ([-1, -1, -100], True),
+        ([1] * 200 + list(-1e5 * np.linspace(0, 1, 1000) ** 4), True),  # a crash that costs more at speed
         ([1, -5], False),
         ([1, -100, 100], False),  # a prize as large as the penalty
         ([-0.001] * 99 + [1], False),  # a sparse goal

@@ -7,6 +7,7 @@ import onnxruntime
 import pytest
 
 import brickyard
+from brickyard.core.spaces import Bounds
 from brickyard.training.calibration import origin_of
 from tests.helpers import slow, spec_for
 
@@ -36,6 +37,32 @@ def test_a_timestamp_is_learnt_resumed_played_and_exported(learn, cli):
     [exported] = onnxruntime.InferenceSession("policy.onnx").run(["actions"], {"observations": rows})
     assert exported.tolist() == policy.act_batch({"gauge": rows}).tolist() == [0, 1, 2]
     assert policy.card.spaces.origin == origin == (0, 1.7e9 + 6.5)
+
+
+def test_a_timestamp_is_found_whatever_type_its_space_declares():
+    assert spec_for("awkward_envs:GaugeInFloat32", {"env.kwargs": TIMESTAMP}).spaces.origin == (0, 1.7e9 + 6.5)
+
+
+def test_a_policy_that_is_taken_over_keeps_its_calibration_and_follows_a_clock(learn):
+    clock = learn("awkward_envs:Gauge", steps=4, out="clock", **TIMESTAMP)
+    later = {"start_from": str(clock), "env.kwargs": TIMESTAMP | {"zero": 1.8e9 + 0.5}}
+    assert spec_for("awkward_envs:Gauge", later, "cartpole").spaces.origin == (0, 1.8e9 + 6.5)
+    knob = learn("awkward_envs:Knob", steps=4, out="knob", preset="ppo", low=-100, high=100)
+    wider = {"start_from": str(knob), "env.kwargs": {"low": -200, "high": 200}}
+    assert spec_for("awkward_envs:Knob", wider, "ppo").spaces.bounds.scale == 100 / 64
+    with pytest.raises(brickyard.BadInput, match="another env"):
+        spec_for("awkward_envs:Knob", wider | {"env.action_scale": 9}, "ppo")
+
+
+def test_a_scale_widens_no_range():
+    bounds = Bounds((3,), "float32", (0, -1, -900), (1e30, 3, 900), scale=300)
+    assert bounds.legal(np.full(3, 0.5)).tolist() == [150, 2, 150]
+
+
+@pytest.mark.parametrize("terminates", [False, True])
+def test_an_offset_before_a_time_limit_that_is_called_a_termination_is_named(learn, terminates):
+    learn("awkward_envs:Salaried", steps=4, salary=100, terminates=terminates)
+    assert ("return it as `truncated`" in learn.out) == terminates
 
 
 @pytest.mark.parametrize(

@@ -184,6 +184,7 @@ def test_the_learner_still_gets_the_wrappers_rewards():
         ("awkward_envs:centred", [], 2),
         ("Lamps", ["user_envs:Reversed"], 0),
         ("Lamps", ["awkward_envs:Noisy"], 0),
+        ("Lamps", ["awkward_envs:SeededNoise"], 0),
         ("awkward_envs:Calendar", ["user_envs:Reversed"], 0),
     ],
 )

@@ -23,6 +23,8 @@ def test_an_evaluation_plays_the_arguments_that_it_is_given(learn):
         (None, 55, {"level": 1, "bonus": 10}),
         (Levelled, 55, {"level": 1, "bonus": 10}),
         (partial(Levelled, level=2), 60, {"level": 2, "bonus": 10}),
+        (partial(Levelled, 4), 70, {"level": 4, "bonus": 10}),
+        (lambda level=5: Levelled(level), 25, {"level": 5}),
         (lambda: Levelled(level=3), 15, {}),
     ]:
         result = brickyard.evaluate(folder, env=env, episodes=1)
@@ -74,6 +76,16 @@ def test_a_wrapper_that_changes_actions_but_not_their_mask_is_refused(learn, sou
     """The environment asserts that no illegal action reaches it."""
     learn("awkward_envs:shifted", expect=2, source=source)
     assert "the wrapper Shifted" in learn.err
+
+
+@pytest.mark.parametrize("name", ["repeated", "flattened_pair"])
+def test_a_wrapper_that_repeats_or_reshapes_actions_past_the_mask_is_refused(learn, name):
+    learn(f"awkward_envs:{name}", expect=2)
+    assert "which the mask beneath it forbids" in learn.err
+
+
+def test_a_wrapper_reaches_its_environment_through_the_guard_of_the_mask(learn, score):
+    assert score(learn("awkward_envs:insider", steps=2500)) == 7
 
 
 def test_a_wrapper_that_changes_both_is_learnt(learn, score):
