@@ -14,7 +14,6 @@ from typing import Literal
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from brickyard.algorithms.averaged_dqn import AveragedTarget
 from brickyard.algorithms.base import Algorithm, Batch, Begin, Loss
@@ -37,8 +36,9 @@ from brickyard.networks.value_scale import ValueScale
 class DQNSettings(AlgorithmSettings):
     n_step: int = setting(3, "Rewards summed before the target bootstraps.", ge=1, le=256, fixed=True)
     double_q: bool = setting(False, "The online network picks the next action and the target network scores it.")
-    loss: Literal["auto", "huber", "mse"] = setting(
-        "auto", "The penalty on the TD error. `auto` is `huber` with quantiles or clipped rewards, and else `mse`."
+    loss: Literal["huber", "mse"] = setting(
+        "huber",
+        "The penalty on the TD error. With `network.normalise_rewards`, `huber` never caps a step's own reward.",
     )
     target_period_updates: int = setting(500, "Updates between copies to the target network.", ge=1)
     averaged_targets: int = setting(
@@ -65,6 +65,12 @@ class DQNSettings(AlgorithmSettings):
     )
 
 
+def huber(errors: Tensor, limit: Tensor | float) -> Tensor:
+    """Return Huber's penalty for each error: half its square up to its `limit`, and growing in a line from there."""
+    capped = errors.detach().clamp(-limit, limit)  # type: ignore[arg-type]
+    return capped * (errors - capped / 2)
+
+
 class DQN(Algorithm):
     """Deep Q-learning for discrete actions, with an `online` and a `target` network built from a `RunSpec`.
 
@@ -89,14 +95,9 @@ class DQN(Algorithm):
             )
         parts, quantiles = (spec.settings.network, spec.spaces, spec.reference), self.settings.quantiles
         if quantiles and self.settings.loss == "mse":
-            raise BadInput(
-                'algorithm.quantiles cannot go with algorithm.loss = "mse": a squared error finds no quantiles'
-            )
+            raise BadInput('algorithm.quantiles needs algorithm.loss = "huber": a squared error finds no quantiles')
         self.online = QuantileNetwork(*parts, quantiles) if quantiles else QNetwork(*parts)
         self.target = self._new_target()
-        # Huber's loss caps a rare large loss, and so would prefer a gamble that is worse on average.
-        clipped = spec.spaces.stack > 1 and spec.settings.atari.clip_rewards
-        self._huber = self.settings.loss == "huber" or (self.settings.loss == "auto" and clipped)
         self._queued_targets: deque[tuple[Batch, Callable[[], Sequence[Tensor]], int]] = deque()
         self._as_built = _identity(self.online), _identity(self.target)
         if self.settings.shift_pixels and spec.spaces.stack > 1:  # outside Atari a pixel may be a grid cell
@@ -134,11 +135,14 @@ class DQN(Algorithm):
         if self.settings.gap_increase:  # Bellemare et al. (2016), with the online network's gaps, which cost nothing
             wanted = wanted - self.settings.gap_increase * (self._whole(values.detach().amax(-1)) - q.detach())
         logs = {"q_mean": q.detach().mean()}
-        if scale := self._value_scale:
-            unit = scale.error_unit(q)
-            q, wanted = q / unit, wanted / unit
-        penalty = functional.huber_loss if self._huber else functional.mse_loss
-        return Loss((batch.weights * penalty(q, wanted, reduction="none")).mean(), wanted - q.detach(), logs)
+        scale = self._value_scale
+        unit = scale.error_unit(q) if scale else 1.0
+        errors = (wanted - q) / unit
+        if self.settings.loss == "mse":
+            penalties = errors.square()
+        else:  # a cap on a rare large loss would make a gamble look better than it is
+            penalties = huber(errors, (2 * batch.rewards.abs() / unit).clamp(min=1.0) if scale else 1.0)
+        return Loss((batch.weights * penalties).mean(), errors.detach(), logs)
 
     def after_update(self, updates: int) -> None:
         if updates % self.settings.target_period_updates == 0:

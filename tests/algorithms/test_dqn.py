@@ -4,7 +4,7 @@ import torch
 
 import brickyard
 from brickyard.algorithms.base import Batch
-from brickyard.algorithms.dqn import DQN
+from brickyard.algorithms.dqn import DQN, huber
 from brickyard.core.segments import priorities
 from brickyard.core.settings import AlgorithmSection, NetworkSettings, Settings
 from brickyard.core.spaces import Spaces
@@ -124,3 +124,16 @@ def test_a_time_limit_is_not_learnt_as_an_ending(train, n):
     )
     # Taken for an ending, the limit of 4 steps would give about 2.
     assert brickyard.load_policy(folder).q_values([1, 1]) == pytest.approx([1 / (1 - 0.8)] * 2, abs=0.1)
+
+
+def test_hubers_penalty_with_a_limit_for_each_error_is_torchs():
+    errors, limits = torch.tensor([-7.0, -0.5, 2, 30], requires_grad=True), [1.0, 1.0, 4.0, 10.0]
+    ours = huber(errors, torch.tensor(limits))
+    theirs = torch.stack(
+        [
+            torch.nn.functional.huber_loss(each, torch.zeros(()), delta=limit)
+            for each, limit in zip(errors, limits, strict=True)
+        ]
+    )
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), errors) for each in (ours, theirs)))
