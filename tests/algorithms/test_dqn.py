@@ -30,7 +30,7 @@ def fill(network, table):
 
 
 def blank(**settings):
-    network = NetworkSettings("mlp", dueling=False, mlp_widths=(), head_scale=0)
+    network = NetworkSettings("mlp", dueling=False, mlp_widths=(), head_scale=0, normalise_rewards=False)
     spaces = Spaces((2,), 1, "float32", 3)
     return DQN(RunSpec(Settings(algorithm=AlgorithmSection(**settings), network=network), spaces, np.zeros(2), 0))
 

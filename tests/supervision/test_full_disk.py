@@ -11,7 +11,7 @@ from benchmarks.harness import Driver, assignments, role
 from brickyard.runs.folder import Request, RunFolder
 from tests.helpers import QUICK
 
-RUNNING = {"state": "running", "reason": None, "name": "run", "steps": 1, "limits": {}, "workers": []}
+RUNNING = {"state": "running", "solved": False, "reason": None, "name": "run", "steps": 1, "limits": {}, "workers": []}
 
 
 @pytest.fixture
