@@ -61,9 +61,10 @@ class Learner:
         self._optimizers = Optimizers(self.algorithm.make_optimizers(), settings.max_grad_norm)
         # On-policy data must come from recent weights, so the weights are averaged only for off-policy data.
         span = settings.average_updates if spec.data.max_lag is None else 0
-        self._average = WeightAverage(self.algorithm.make_policy().network, span)
+        acting = self.algorithm.make_policy().network
+        self._average = WeightAverage(acting, span)
         warm_up_updates = self.algorithm.critic_warmup_updates if spec.settings.start_from else 0
-        self._warm_up = CriticWarmUp(self.algorithm.make_policy().network, warm_up_updates)
+        self._warm_up = CriticWarmUp(acting, warm_up_updates)
         self._work: Generator[None, None, list[PriorityUpdate]] | None = None
         self._fetches = self._updates = self._samples = 0
         self._sums: dict[str, float] = defaultdict(float)

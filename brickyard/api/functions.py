@@ -1,7 +1,7 @@
 """The public functions `train`, `resume` and `evaluate`."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -148,9 +148,7 @@ def evaluate(
     `env` replaces the run's `env.id`. The run's wrappers still apply. So do its `env.kwargs`, except those that `env`
     does not accept or has fixed itself. The result's `protocol` shows the arguments that were used.
     """
-    from brickyard.actors.making import for_another_maker
     from brickyard.api import scoring
-    from brickyard.runs.policy_file import read_policy
     from brickyard.runs.trained_policy import open_policy
     from brickyard.training.script_objects import named
 
@@ -160,7 +158,4 @@ def evaluate(
         if env_id:
             use_modules_in(Path.cwd())
         opened = open_policy(Path(policy), trust, env_id=env_id)
-        if env_id:
-            is_new = env_id != read_policy(Path(policy))[0].env.id
-            opened.card = replace(opened.card, env=for_another_maker(opened.card.env, is_new))
         return scoring.evaluate(opened, changes, Path(video) if video else None, render=False)

@@ -54,13 +54,18 @@ class Bounds:
     def finite(self) -> bool:
         return max(map(abs, self.low + self.high)) < UNBOUNDED
 
+    @property
+    def rest(self) -> np.ndarray:
+        """The legal action that is nearest to 0."""
+        return np.clip(0, self.low, self.high)
+
     @cached_property
     def centre_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
         """The two arrays that turn a network's output into an action, as `centre + radius * output`."""
         low, high = np.array(self.low), np.array(self.high)
         bounded, size = (low > -UNBOUNDED) & (high < UNBOUNDED), self.scale or 1
         spanned = bounded & ((high - low) / 2 <= (self.scale or np.inf))  # no scale makes a range wider
-        return np.where(spanned, (low + high) / 2, np.clip(0, low, high)), np.where(spanned, (high - low) / 2, size)
+        return np.where(spanned, (low + high) / 2, self.rest), np.where(spanned, (high - low) / 2, size)
 
     @cached_property
     def reach(self) -> float:

@@ -121,7 +121,7 @@ def summarise(
 ) -> dict[str, Any]:
     """Return an evaluation's statistics and the protocol that it followed, as `eval --json` prints them."""
     scores = [episode.score for episode in episodes]
-    env = policy.card.env
+    env, cap = policy.card.env, max_steps(policy, settings)
     arguments = json.loads(json.dumps(fixed_arguments(env.id) | env.kwargs, default=reprlib.repr, skipkeys=True))
     protocol = {
         "env": env.id,
@@ -130,7 +130,7 @@ def summarise(
         "episodes": len(episodes),
         "epsilon": settings.epsilon,
         "seed": seed,
-        "max_steps": max_steps(policy, settings),
+        "max_steps": cap,
     }
     if policy.policy.stochastic:
         protocol["sample"] = settings.sample
@@ -138,7 +138,7 @@ def summarise(
         fires = starts_with_fire(rules["repeat_action_probability"], policy.card.atari_start)
         protocol |= {
             "frames_per_step": FRAMES_PER_STEP,
-            "max_frames": FRAMES_PER_STEP * max_steps(policy, settings),
+            "max_frames": FRAMES_PER_STEP * cap,
             "max_noops": MAX_NOOPS * fires,
             "fire_at_start": fires,
             "ends_at_lost_life": False,

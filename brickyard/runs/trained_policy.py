@@ -210,14 +210,15 @@ def open_policy(path: Path, trust: bool, consent: str = "pass trust=True", env_i
     """Load the policy from a run's folder or a policy file, importing the modules of its network and algorithm.
 
     Whether the environment's modules may be imported is checked later, by the policy's `allow_environment`. `env_id`
-    replaces the environment's id, and needs no trust, as the user chose it. `consent` says in an error how to give
-    trust.
+    replaces the environment's id, and needs no trust, as the user chose it. Stored arguments that do not suit it are
+    dropped. `consent` says in an error how to give trust.
     """
     card, tensors = read_policy(path)
+    stored_id = card.env.id
     try:
         learning_modules = card.settings.learning_modules
         env_modules = (replace(card.env, id="") if env_id else card.env).modules
-        card = replace(card, env=replace(card.env, id=env_id or card.env.id))
+        card = replace(card, env=replace(card.env, id=env_id or stored_id))
     except (TypeError, ValueError, AttributeError) as error:
         raise BadInput(f"{path} is damaged: its description cannot be read ({error!r})") from error
     _allow(path, learning_modules, trust, consent)
@@ -227,5 +228,9 @@ def open_policy(path: Path, trust: bool, consent: str = "pass trust=True", env_i
         raise
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise BadInput(f"{path} is damaged: its description does not fit its weights ({error!r})") from error
+    if env_id:
+        from brickyard.actors.making import for_another_maker  # acting needs no Gymnasium
+
+        policy.card = replace(policy.card, env=for_another_maker(policy.card.env, is_new=env_id != stored_id))
     policy.allow_environment = partial(_allow, path.absolute(), env_modules, trust, consent)
     return policy

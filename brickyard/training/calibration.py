@@ -112,7 +112,7 @@ def find_action_scale(envs: GymnasiumEnvironments, bounds: Bounds, env_id: str) 
 def _useful_size(envs: GymnasiumEnvironments, bounds: Bounds) -> float | None:
     """Nearly all of a range is useless if an action's size alone decides its reward, and that dwarfs all else."""
     draws = np.random.default_rng(0).uniform(-1, 1, (TRIAL_STEPS, len(bounds.low)))
-    rest = np.clip(0, bounds.low, bounds.high)
+    rest = bounds.rest
     size = float(np.abs(np.array([bounds.low, bounds.high]) - rest).max())
     rewards = _play(envs, bounds, size * draws)
     moves = (rest + size * draws[: len(rewards)]).clip(bounds.low, bounds.high) - rest
@@ -149,7 +149,7 @@ def _mean_reward(envs: GymnasiumEnvironments, bounds: Bounds, action: float) -> 
 def _play(envs: GymnasiumEnvironments, bounds: Bounds, moves: np.ndarray) -> np.ndarray:
     """Return the rewards of a seeded trial, as far as there is time. A move counts from the legal action nearest 0."""
     centre, radius = bounds.centre_and_radius
-    actions = (np.clip(0, bounds.low, bounds.high) + moves - centre) / np.where(radius > 0, radius, 1)
+    actions = (bounds.rest + moves - centre) / np.where(radius > 0, radius, 1)
     envs.reset(0)
     rewards, start = [], time.monotonic()
     for action in actions:
