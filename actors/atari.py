@@ -9,7 +9,7 @@ from ale_py import roms
 from gymnasium.envs.registration import EnvSpec
 
 from brickyard.actors.atari_frames import SIDE, Shrinker
-from brickyard.actors.time_step import TimeStep
+from brickyard.actors.time_step import Seed, TimeStep
 from brickyard.core.errors import BadInput
 from brickyard.core.settings import AtariSettings, EnvSettings
 from brickyard.core.spaces import Spaces
@@ -70,13 +70,16 @@ class AtariGames:
     equal those of `ale_py.AtariVectorEnv` pixel for pixel. That class is slower, because it shrinks whole screens.
     """
 
-    def __init__(self, rules: dict[str, Any], count: int, settings: AtariSettings) -> None:
-        self._rules = rules
+    batched = False
+
+    def __init__(self, rules: dict[str, Any], count: int, settings: AtariSettings, info_keys: int = 0) -> None:
+        self._info_keys = info_keys  # a game gives none of them
+        self.rows, self._rules = count, rules
         self._settings = settings
         self._actions, screen = _actions_and_screen(rules["game"], rules["full_action_space"])
         self.spaces = Spaces((SIDE, SIDE), 4, "uint8", len(self._actions))
         self._emulators: list[ale_py.ALEInterface] = []
-        self._random = np.random.default_rng()
+        self._randoms: list[np.random.Generator] = []
         # The last two screens of each step, which are max-pooled because some sprites flicker.
         self._screens = np.zeros((2, count, *screen), np.uint8)
         self._shrink = Shrinker(count, *screen)
@@ -84,10 +87,11 @@ class AtariGames:
         self._lives = [0] * count
         self._frames_left = [0] * count
 
-    def reset(self, seed: int | None) -> np.ndarray:
+    def reset(self, seed: Seed) -> np.ndarray:
         if seed is not None or not self._emulators:
-            self._random = np.random.default_rng(seed)
-            seeds = self._random.integers(2**31, size=len(self._lives)).tolist()
+            each_apart = isinstance(seed, list) and list(map(np.random.default_rng, seed))
+            self._randoms = each_apart or [np.random.default_rng(seed)] * self.rows
+            seeds = [int(random.integers(2**31)) for random in self._randoms]
             game, sticky = self._rules["game"], self._rules["repeat_action_probability"]
             self._emulators = [load_emulator(game, sticky, each) for each in seeds]
         self._restart(np.arange(len(self._emulators)))
@@ -104,11 +108,16 @@ class AtariGames:
             self._restart(envs[ended])
         terminal = over | (lost_life & ~ended & self._settings.terminal_on_life_loss)
         rewards = scores.clip(-1, 1) if self._settings.clip_rewards else scores
-        return TimeStep(self._observations[envs], frames, scores, rewards, terminal, ended, ended & ~over)
+        acted, infos = np.ones(len(envs), bool), np.full((len(envs), self._info_keys), np.nan)
+        return TimeStep(self._observations[envs], frames, scores, rewards, terminal, ended, ended & ~over, acted, infos)
 
-    def restart(self, env: int) -> np.ndarray:
-        self._restart(np.array([env]))
-        return self._observations[env].copy()
+    def restart(self, rows: np.ndarray) -> np.ndarray:
+        self._restart(rows)
+        return self._observations[rows]
+
+    def screen(self, row: int) -> np.ndarray:
+        """Return a game's whole screen in colour."""
+        return self._emulators[row].getScreenRGB()
 
     def close(self) -> None:
         self._emulators = []
@@ -138,7 +147,7 @@ class AtariGames:
         for game in games.tolist():
             emulator = self._emulators[game]
             emulator.reset_game()
-            for action in self._opening():
+            for action in self._opening(game):
                 emulator.act(action)
                 if emulator.game_over():
                     emulator.reset_game()
@@ -147,7 +156,7 @@ class AtariGames:
             self._lives[game], self._frames_left[game] = emulator.lives(), self._settings.max_frames
         self._observations[games] = self._frames()[games, None]
 
-    def _opening(self) -> list[ale_py.Action]:
+    def _opening(self, game: int) -> list[ale_py.Action]:
         """Return the actions that open an episode, one for each emulator frame.
 
         The no-ops come before FIRE, because Breakout's serve depends on the frame at which FIRE is pressed.
@@ -155,4 +164,4 @@ class AtariGames:
         if not starts_with_fire(self._rules["repeat_action_probability"], self._settings.start):
             return []
         fire = [ale_py.Action.FIRE] * (ale_py.Action.FIRE in self._actions)
-        return [ale_py.Action.NOOP] * int(self._random.integers(MAX_NOOPS)) + fire
+        return [ale_py.Action.NOOP] * int(self._randoms[game].integers(MAX_NOOPS)) + fire

@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from brickyard.core.messages import Standing
 from brickyard.core.settings import Settings
+
+MOST_SHOWN = 1024
 
 
 class Epsilons(NamedTuple):
@@ -12,6 +15,11 @@ class Epsilons(NamedTuple):
 
     values: np.ndarray  # [E]
     scored: np.ndarray  # [E] whether the environment's episodes count towards the run's score
+
+    @property
+    def shown(self) -> np.ndarray:
+        """The values, or an even sample of them if they are too many for a status."""
+        return self.values[:: -(-len(self.values) // MOST_SHOWN)]
 
 
 def fall_left(settings: Settings, steps: int, updates: int) -> float:
@@ -24,13 +32,14 @@ def fall_left(settings: Settings, steps: int, updates: int) -> float:
     return max(0.0, 1 - steps / exploration.epsilon_decay_steps) if exploration.epsilon_decay_steps else 0.0
 
 
-def epsilon_ladder(settings: Settings, rank: int, actors: int, steps: int, updates: int) -> Epsilons:
-    """Return the current epsilons of actor number `rank` out of `actors`.
+def epsilon_ladder(settings: Settings, standing: Standing) -> Epsilons:
+    """Return an actor's current epsilons.
 
     Each actor takes every `actors`-th rung, so that losing one actor loses neither end of the ladder. Only the least
     exploring quarter of all environments counts towards the score, unless they all have the same epsilon.
     """
     base, alpha, envs = settings.exploration.epsilon_base, settings.exploration.epsilon_alpha, settings.actors.envs
+    rank, actors, steps, updates = standing
     top = actors * envs - 1
     mine = rank + actors * np.arange(envs)
     final = base ** (1 + alpha * mine / max(top, 1))

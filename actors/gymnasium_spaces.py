@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+from gymnasium.vector import VectorActionWrapper, VectorEnv, VectorObservationWrapper, VectorWrapper
 
 from brickyard.actors.making import layers, users_wrapper_has
 from brickyard.core.errors import BadInput
@@ -26,16 +27,16 @@ from brickyard.core.spaces import (
 MAX_FRAME_BYTES = 2**24
 MAX_OPTIONS = 2**16  # limits the number of choices made at once, times the options of the largest
 LEARNABLE = Box, Discrete, MultiDiscrete, MultiBinary
+CHANGING = gymnasium.ObservationWrapper, gymnasium.ActionWrapper, VectorObservationWrapper, VectorActionWrapper
 Path = tuple[str | int, ...]
 
 
-def describe(env: gymnasium.Env, env_id: str) -> Spaces:
-    """Return an environment's `Spaces`, with no action masks yet."""
-    if missing := [
-        name for name in ("observation_space", "action_space") if not isinstance(getattr(env, name, 0), Space)
-    ]:
-        raise BadInput(f"{env_id} needs an {missing[0]} from gymnasium.spaces")
-    observed = env.observation_space
+def describe(env: gymnasium.Env | VectorEnv, env_id: str) -> Spaces:
+    """Return the `Spaces` of an environment, or of one copy in a batch, with no action masks yet."""
+    names = _space_names(env)
+    if missing := [name for name in names if not isinstance(getattr(env, name, 0), Space)]:
+        raise BadInput(f"{env_id} needs {'an' if missing[0][0] in 'ao' else 'a'} {missing[0]} from gymnasium.spaces")
+    observed, actions = (getattr(env, name) for name in names)
     parts, images, size = [], [], 0
     for path, space in leaves(observed):
         if not isinstance(space, LEARNABLE):
@@ -50,7 +51,11 @@ def describe(env: gymnasium.Env, env_id: str) -> Spaces:
     if not 0 < spaces.frame_bytes <= MAX_FRAME_BYTES:
         raise BadInput(f"an observation of {env_id} is {spaces.frame_bytes:,} bytes; it must be from 1 byte to 16 MiB")
     wrappers = tuple(type(layer).__name__ for layer in reversed(list(layers(env))) if _is_needed_by_policy(layer))
-    return replace(spaces, images=tuple(images), wrappers=wrappers, **describe_actions(env.action_space, env_id))
+    return replace(spaces, images=tuple(images), wrappers=wrappers, **describe_actions(actions, env_id))
+
+
+def _space_names(env: Any) -> list[str]:
+    return ["single_" * isinstance(env, VectorEnv) + name for name in ("observation_space", "action_space")]
 
 
 def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
@@ -62,14 +67,13 @@ def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
         yield path, space
 
 
-def _is_needed_by_policy(layer: gymnasium.Env) -> bool:
+def _is_needed_by_policy(layer: Any) -> bool:
     """Return whether a layer is a wrapper that seems to change the observations or the actions."""
-    if not isinstance(layer, gymnasium.Wrapper):
+    if not isinstance(layer, gymnasium.Wrapper | VectorWrapper):
         return False
-    spaces = ("observation_space", "action_space")
     return (
-        isinstance(layer, gymnasium.ObservationWrapper | gymnasium.ActionWrapper)
-        or any(getattr(layer, name) is not getattr(layer.env, name, None) for name in spaces)
+        isinstance(layer, CHANGING)
+        or any(getattr(layer, name) is not getattr(layer.env, name, None) for name in _space_names(layer))
         or users_wrapper_has(layer, "reset")
     )
 

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from brickyard.actors.seeding import seed_globals
-from brickyard.actors.time_step import Environments, TimeStep
+from brickyard.actors.time_step import Environments, Seed, TimeStep
 from brickyard.core.errors import RunFailed
+from brickyard.core.spaces import Spaces
 from brickyard.core.stalls import calls_the_environment
 from brickyard.core.user_code import OUR_ROOT, script_objects
 
@@ -26,6 +27,10 @@ CLOSING_SECONDS = 30.0
 
 class EnvironmentsElsewhere:
     """A proxy for the environments that `make(*arguments)` builds in a child process. Calls go through a pipe."""
+
+    spaces: Spaces
+    rows: int
+    batched: bool
 
     def __init__(self, make: Callable[..., Environments], *arguments: Any) -> None:
         self._pipe, theirs = multiprocessing.Pipe()
@@ -42,14 +47,14 @@ class EnvironmentsElsewhere:
             self.close()
             raise
 
-    def reset(self, seed: int | None) -> np.ndarray:
+    def reset(self, seed: Seed) -> np.ndarray:
         return self._call("reset", seed)
 
     def step(self, actions: np.ndarray, which: np.ndarray | None = None) -> TimeStep:
         return self._call("step", actions, which)
 
-    def restart(self, env: int) -> np.ndarray:
-        return self._call("restart", env)
+    def restart(self, rows: np.ndarray) -> np.ndarray:
+        return self._call("restart", rows)
 
     def close(self) -> None:
         self._pipe.close()
@@ -68,7 +73,7 @@ class EnvironmentsElsewhere:
             raise RunFailed(f"the environment's process ended, with status {self._process.wait()}") from None
         if isinstance(result, Exception):
             raise result
-        answer, self.spaces = result
+        answer, self.spaces, self.rows, self.batched = result
         return answer
 
 
@@ -89,7 +94,7 @@ def serve(descriptor: int) -> None:
             except Exception as error:
                 pipe.send(_portable(error))
             else:
-                pipe.send((answer, envs.spaces))
+                pipe.send((answer, envs.spaces, envs.rows, envs.batched))
     if envs:
         envs.close()
 

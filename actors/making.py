@@ -1,4 +1,4 @@
-"""Making one Gymnasium environment, with its wrappers, from the `env` settings."""
+"""Making one Gymnasium environment or one batched simulator, with its wrappers, from the `env` settings."""
 
 import copy
 import inspect
@@ -9,13 +9,17 @@ from functools import partial
 from typing import Any, SupportsFloat
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.wrappers import NormalizeReward, TimeLimit
+from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.wrappers import NormalizeReward, TimeLimit, vector
 
+from brickyard.actors import envpool_tasks
 from brickyard.actors.atari import game_rules, is_atari
 from brickyard.core.errors import BadInput, described, unknown
 from brickyard.core.settings import EnvSettings
 from brickyard.core.stalls import calls_the_environment
+from brickyard.core.tensors import on_host
 from brickyard.core.user_code import SCRIPT, import_module_of, import_object, script_objects
 
 OLD_INTERFACE = "Gym's old interface"
@@ -33,6 +37,8 @@ def find_maker(env_id: str) -> EnvSpec | Callable[..., Any]:
     """
     if env_id in script_objects:
         return import_object(env_id)
+    if env_id.startswith(envpool_tasks.PREFIX):
+        return envpool_tasks.envpool_maker(env_id)
     module, _, name = env_id.rpartition(":")
     own = vars(import_module_of(env_id)) if module else {}
     if name in gymnasium.registry:
@@ -48,18 +54,24 @@ def find_spec(env_id: str) -> EnvSpec | None:
     return maker if isinstance(maker := find_maker(env_id), EnvSpec) else None
 
 
-def comes_with_gymnasium(env_id: str) -> bool:
-    """Return whether an environment is one of Gymnasium's or ale-py's own.
+def is_library_task(env_id: str) -> bool:
+    """Return whether an environment is one of Gymnasium's, ale-py's or EnvPool's own.
 
     Every process knows such an environment, and its copies share no state.
     """
-    return bool(spec := find_spec(env_id)) and str(spec.entry_point).startswith(("gymnasium.", "ale_py."))  # type: ignore[union-attr]
+    if spec := find_spec(env_id):
+        return str(spec.entry_point).startswith(("gymnasium.", "ale_py."))
+    return env_id.startswith(envpool_tasks.PREFIX)
 
 
 def atari_rules(env: EnvSettings, preprocess: bool) -> dict[str, Any] | None:
     """Return the game's rules if the environment is an Atari game that Brickyard preprocesses, and else None."""
     spec = find_spec(env.id)
-    return game_rules(spec, env) if preprocess and spec and is_atari(spec) else None
+    if not (preprocess and spec and is_atari(spec)):
+        return None
+    if env.batched:
+        raise BadInput("a preprocessed Atari game is stepped in batches already; leave env.batched off")
+    return game_rules(spec, env)
 
 
 class Scorer(gymnasium.Wrapper):
@@ -79,15 +91,30 @@ class Scorer(gymnasium.Wrapper):
         return result
 
 
-def layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
+class BatchScorer(VectorWrapper):
+    """A `Scorer` for a batched simulator."""
+
+    def __init__(self, env: VectorEnv) -> None:
+        super().__init__(env)
+        self.rewards: list[Any] = []
+
+    __getattr__ = Scorer.__getattr__
+
+    def step(self, actions: Any) -> Any:
+        result = self.env.step(actions)
+        self.rewards.append(np.array(on_host(result[1])))  # a wrapper may change them in place
+        return result
+
+
+def layers(env: Any) -> Iterator[Any]:
     """Yield an environment's wrappers, outermost first, and then the environment itself."""
-    while isinstance(env, gymnasium.Wrapper):
+    while isinstance(env, gymnasium.Wrapper | VectorWrapper):
         yield env
         env = env.env
     yield env
 
 
-def users_wrapper_has(wrapper: gymnasium.Wrapper, method: str) -> bool:
+def users_wrapper_has(wrapper: gymnasium.Wrapper | VectorWrapper, method: str) -> bool:
     """Return whether a wrapper's method is neither Gymnasium's nor ours, and so might do anything."""
     return not getattr(getattr(type(wrapper), method), "__module__", "").startswith(("gymnasium.", __name__))
 
@@ -126,21 +153,24 @@ def fixed_arguments(env_id: str) -> dict[str, Any]:
 
 
 @calls_the_environment
-def make_gymnasium(settings: EnvSettings, scored: bool = False, /, **kwargs: Any) -> gymnasium.Env:
-    """Make one copy of the environment with its wrappers. `kwargs` add to the arguments in the settings.
+def make_gymnasium(settings: EnvSettings, scored: bool = False, batch: int = 0, /, **kwargs: Any) -> Any:
+    """Make one `Env` or one `VectorEnv`, with its wrappers. `kwargs` add to the arguments in the settings.
 
     The settings' arguments are deep-copied, since the environment may change them. With `scored`, a `Scorer` is put
-    beneath the wrappers that might change the rewards.
+    beneath the wrappers that might change the rewards. A batched simulator is asked for `batch` copies, if it can be.
     """
     maker, making = find_maker(settings.id), settings.id
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            env = _call(maker, copy.deepcopy(settings.kwargs) | kwargs, settings.id)
-        if scored and (scaling := [layer for layer in layers(env) if isinstance(layer, NormalizeReward)]):
-            scaling[-1].env = Scorer(scaling[-1].env)
+            env = _call(maker, copy.deepcopy(settings.kwargs) | kwargs, settings, batch)
+        scorer: Any = BatchScorer if (batched := isinstance(env, VectorEnv)) else Scorer
+        scaling = [layer for layer in layers(env) if isinstance(layer, NormalizeReward | vector.NormalizeReward)]
+        if scored and scaling:
+            scaling[-1].env = scorer(scaling[-1].env)
         elif scored and settings.wrappers:
-            env = Scorer(env)
+            env = scorer(env)
         for making, arguments in copy.deepcopy(settings.wrapper_calls):
+            making = making.replace("gymnasium.wrappers:", "gymnasium.wrappers.vector:") if batched else making
             env = import_object(making)(env, **arguments)
     except BadInput:
         raise
@@ -152,15 +182,46 @@ def make_gymnasium(settings: EnvSettings, scored: bool = False, /, **kwargs: Any
     return env
 
 
-def _call(maker: EnvSpec | Callable[..., Any], kwargs: dict[str, Any], name: str) -> gymnasium.Env:
+def time_limit_to_add(settings: EnvSettings) -> int | None:
+    """Return `env.kwargs.max_episode_steps` if the class or function does not take that itself."""
+    maker = find_maker(settings.id)
+    takes_it = isinstance(maker, EnvSpec) or "max_episode_steps" in inspect.signature(maker).parameters
+    return None if takes_it else settings.kwargs.get("max_episode_steps")
+
+
+def takes_a_size(settings: EnvSettings) -> bool:
+    """Return whether `num_envs` is ours to give, should the environment be a batched simulator."""
+    maker = find_maker(settings.id)
+    if "num_envs" in settings.kwargs or (isinstance(maker, partial) and "num_envs" in maker.keywords):
+        return False
     if isinstance(maker, EnvSpec):
-        return gymnasium.make(maker, **{"disable_env_checker": True} | kwargs)
-    limit = (
-        None if "max_episode_steps" in inspect.signature(maker).parameters else kwargs.pop("max_episode_steps", None)
-    )
+        return True
+    is_single = isinstance(maker, type) and not issubclass(maker, VectorEnv)
+    return not is_single and "num_envs" in inspect.signature(maker).parameters
+
+
+def _call(maker: EnvSpec | Callable[..., Any], kwargs: dict[str, Any], settings: EnvSettings, batch: int) -> Any:
+    name = settings.id
+    if isinstance(maker, EnvSpec):
+        if not settings.batched and maker.entry_point:
+            return gymnasium.make(maker, **{"disable_env_checker": True} | kwargs)
+        if not maker.vector_entry_point:
+            raise BadInput(f"{name} has no batched form (a vector_entry_point); leave env.batched off")
+        return gymnasium.make_vec(maker, kwargs.pop("num_envs", batch or 1), "vector_entry_point", **kwargs)
+    takes_limit = "max_episode_steps" in inspect.signature(maker).parameters
+    limit = None if takes_limit else kwargs.pop("max_episode_steps", None)
+    if batch and takes_a_size(settings) and "num_envs" not in kwargs:
+        if isinstance(env := maker(num_envs=batch, **kwargs), VectorEnv):
+            return env
+        if isinstance(env, gymnasium.Env):  # that argument meant something else
+            env.close()
     env = maker(**kwargs)
+    if isinstance(env, VectorEnv):
+        return env
     if isinstance(env, gymnasium.Env):
+        if settings.batched:
+            raise BadInput(f"env.batched is on, but {name} makes a single environment and no VectorEnv")
         return TimeLimit(env, limit) if limit else env
     if any(kind.__module__.startswith("gym.") for kind in type(env).__mro__):
         raise BadInput(f"{name} has {OLD_INTERFACE}: it must be a gymnasium.Env, where {NEW_INTERFACE}")
-    raise BadInput(f"{name} must make one gymnasium.Env, and gave a {type(env).__name__}")
+    raise BadInput(f"{name} must make a gymnasium.Env or a gymnasium.vector.VectorEnv, and gave a {type(env).__name__}")

@@ -7,11 +7,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Dict
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorActionWrapper, VectorEnv
 
 from brickyard.actors.gymnasium_spaces import describe_actions
 from brickyard.actors.making import layers, may_change_actions
 from brickyard.core.errors import BadInput
 from brickyard.core.spaces import Spaces
+from brickyard.core.tensors import on_host
 
 MASK_KEY, MASK_METHOD = "action_mask", "action_masks"
 
@@ -26,14 +28,57 @@ def mask_source(env: gymnasium.Env, info: Any) -> str | None:
     return next((source for source, there in found.items() if there), None)
 
 
-def has_mask_key(env: gymnasium.Env) -> bool:
-    return isinstance(space := getattr(env, "observation_space", None), Dict) and MASK_KEY in space.spaces
+def has_mask_key(env: Any) -> bool:
+    space = getattr(env, "single_observation_space" if isinstance(env, VectorEnv) else "observation_space", None)
+    return isinstance(space, Dict) and MASK_KEY in space.spaces
 
 
 def read_mask(source: str, env: gymnasium.Env, observation: Any, info: Any) -> Any:
     if source == "method":
         return env.get_wrapper_attr(MASK_METHOD)()
     return ((observation if source == "key" else info) or {}).get(MASK_KEY)
+
+
+def _call_mask_method(env: VectorEnv) -> Any:
+    """Return a batch's masks from its own method, or else from those of the copies that Gymnasium has batched."""
+    for layer in layers(env):
+        if callable(method := getattr(layer, MASK_METHOD, None)):
+            return method()
+    return np.fromiter(layer.call(MASK_METHOD), object)
+
+
+def batch_mask_source(env: VectorEnv, info: Mapping, env_id: str) -> str | None:
+    """Do `mask_source` for a batched simulator."""
+    core = env.unwrapped
+    has_method = any(callable(getattr(layer, MASK_METHOD, None)) for layer in layers(env)) or (
+        isinstance(core, SyncVectorEnv | AsyncVectorEnv) and core.call("has_wrapper_attr", MASK_METHOD)[0]
+    )
+    found = {"key": has_mask_key(env), "info": MASK_KEY in info, "method": has_method}
+    source = next((source for source, there in found.items() if there), None)
+    if source and (changing := [layer for layer in layers(env) if isinstance(layer, VectorActionWrapper)]):
+        raise BadInput(
+            f"the wrapper {type(changing[0]).__name__} of {env_id} changes actions, so its masks would not hold; "
+            "change them within the simulator, or set env.action_masks = false"
+        )
+    return source
+
+
+def read_batch_masks(spaces: Spaces, env: VectorEnv, observation: Any, info: Any, rows: int) -> np.ndarray:
+    """Return a batch's masks [rows, outputs]. A row for which it gives none allows nothing."""
+    assert spaces.masks
+    given: Any
+    if spaces.masks.source == "method":
+        given, has = _call_mask_method(env), True
+    else:
+        owner = (observation if spaces.masks.source == "key" else info) or {}
+        given, has = owner.get(MASK_KEY), on_host(owner.get(f"_{MASK_KEY}", True))
+    masks = np.zeros((rows, spaces.outputs), bool)
+    if getattr(given, "dtype", None) == np.dtype(object):  # Gymnasium has gathered it from copies, one by one
+        for row in np.flatnonzero(np.broadcast_to(has, rows)):
+            masks[row] = spaces.as_mask(given[row])
+    elif given is not None:
+        masks = spaces.as_mask(on_host(given), (rows,)) & np.reshape(has, (-1, 1))
+    return masks
 
 
 class MaskGuard(gymnasium.Wrapper):
@@ -83,7 +128,7 @@ class MaskGuard(gymnasium.Wrapper):
         if source := mask_source(self.env, self._latest[1]):
             with suppress(TypeError, ValueError, IndexError):  # a mask of another shape is meant for the outside
                 mask = self._guarded.as_mask(read_mask(source, self.env, *self._latest))
-                return self._guarded.allows(mask, np.ravel(action) - self._guarded.first_actions)
+                return bool(self._guarded.allows(mask, np.ravel(action) - self._guarded.first_actions))
         return True
 
 

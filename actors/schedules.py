@@ -1,77 +1,75 @@
-"""Schedules that decide which of an actor's environments play, and when their segments are sent."""
-
-from collections.abc import Sequence
+"""Schedules that decide which of an actor's rows play, and when their blocks are sent."""
 
 import numpy as np
 
+from brickyard.core.blocks import Block, concatenate
 from brickyard.core.data import Queued
 from brickyard.core.messages import Ticket
-from brickyard.core.segments import Segment
 from brickyard.core.settings import Settings
 
 
 class FreePlay:
-    """The schedule for a replay buffer: every environment always plays, and no segment is held back."""
+    """The schedule for a replay buffer: every row always plays, and no block is held back."""
 
-    whole_episodes = False
+    whole_episodes = is_complete = False
+    longest_steps = 0  # of a trajectory
 
-    def __init__(self, envs: int) -> None:
-        self.playing = np.arange(envs)
-        self._never = np.zeros(envs, bool)
+    def __init__(self, rows: int) -> None:
+        self.playing = np.arange(rows)
 
-    def hold(self, tickets: Sequence[Ticket]) -> list[int]:
-        """Take the full list of the actor's tickets, and return the environments whose tickets were cancelled."""
-        return []
+    def hold(self, ticket: Ticket | None) -> np.ndarray | None:
+        """Take the actor's current ticket. If that cancels the one in play, return the rows that were playing it."""
+        return None
 
-    def count_step(self, ended: np.ndarray) -> np.ndarray:
-        """Count one step of each playing environment, and return a mask of those whose trajectory is now complete."""
-        return self._never
+    def count_step(self, ended: np.ndarray) -> None:
+        """Count one step of the playing rows, given whose episodes it `ended`. That may complete a ticket."""
 
-    def hand_in(self, env: int, segment: Segment, used_up: bool) -> list[Segment]:
-        """Take a finished segment, and return the segments that can now be sent.
-
-        `used_up` says that the segment is the last of its ticket's trajectory.
-        """
-        return [segment]
+    def hand_in(self, block: Block | None) -> Block | None:
+        """Take what has been cut, and return what can now be sent."""
+        return block
 
 
 class TicketedPlay:
-    """The schedule for an on-policy queue: an environment plays one trajectory for each ticket.
+    """The schedule for an on-policy queue: for a ticket, each of some rows plays one trajectory.
 
-    A trajectory is sent whole or not at all. The methods are documented on `FreePlay`.
+    A ticket's trajectories are sent whole and together, or not at all. The methods are documented on `FreePlay`.
     """
 
-    def __init__(self, envs: int, data: Queued, settings: Settings) -> None:
+    playing: np.ndarray
+
+    def __init__(self, data: Queued, settings: Settings) -> None:
         self.whole_episodes = data.whole_episodes
-        self.playing = np.arange(0)
-        self._longest_steps = data.longest_steps(settings)
-        self._steps = np.zeros(envs, np.int64)
-        self._work: dict[int, tuple[Ticket, list[Segment]]] = {}
+        self.longest_steps = data.longest_steps(settings)
+        self._begin(None)
 
-    def hold(self, tickets: Sequence[Ticket]) -> list[int]:
-        void = [env for env, (ticket, _) in self._work.items() if ticket not in tickets]
-        for env in void:
-            del self._work[env]
-        begun = {ticket for ticket, _ in self._work.values()}
-        free = [env for env in range(len(self._steps)) if env not in self._work]
-        for env, ticket in zip(free, (ticket for ticket in tickets if ticket not in begun), strict=False):
-            self._work[env], self._steps[env] = (ticket, []), 0
-        self.playing = np.array(sorted(self._work), np.intp)
-        return void
+    def hold(self, ticket: Ticket | None) -> np.ndarray | None:
+        if ticket == self._ticket:
+            return None
+        cancelled = self.playing if self._ticket else None
+        self._begin(ticket)
+        return cancelled
 
-    def count_step(self, ended: np.ndarray) -> np.ndarray:
-        self._steps[self.playing] += 1
-        return (self._steps[self.playing] == self._longest_steps) | (ended & self.whole_episodes)
+    def count_step(self, ended: np.ndarray) -> None:
+        self._steps += 1
+        if self.whole_episodes:
+            self.playing = self.playing[~ended]
+        self.is_complete = self._steps == self.longest_steps or not len(self.playing)
 
-    def hand_in(self, env: int, segment: Segment, used_up: bool) -> list[Segment]:
-        ticket, segments = self._work[env]
-        segments.append(segment._replace(version=ticket.version, ticket_number=ticket.number))
-        if not used_up:
-            return []
-        del self._work[env]
-        self.playing = self.playing[self.playing != env]
-        return segments
+    def hand_in(self, block: Block | None) -> Block | None:
+        self._blocks += [block] if block else []
+        if not self.is_complete:
+            return None
+        whole = concatenate(self._blocks)._replace(ticket=self._ticket)
+        if len(self._blocks) > 1:
+            whole = whole.take(whole.segments["row"].argsort(kind="stable"))
+        self._begin(None)
+        return whole
+
+    def _begin(self, ticket: Ticket | None) -> None:
+        self._ticket, self._steps, self.is_complete = ticket, 0, False
+        self._blocks: list[Block] = []
+        self.playing = np.arange(ticket.rows if ticket else 0)
 
 
-def make_schedule(envs: int, data: object, settings: Settings) -> FreePlay | TicketedPlay:
-    return TicketedPlay(envs, data, settings) if isinstance(data, Queued) else FreePlay(envs)
+def make_schedule(rows: int, data: object, settings: Settings) -> FreePlay | TicketedPlay:
+    return TicketedPlay(data, settings) if isinstance(data, Queued) else FreePlay(rows)

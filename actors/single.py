@@ -13,7 +13,7 @@ from brickyard.core.settings import AtariSettings, EnvSettings
 
 def make_single(env: EnvSettings, atari: AtariSettings, kwargs: dict[str, Any]) -> gymnasium.Env:
     rules = atari_rules(replace(env, kwargs=env.kwargs | kwargs), atari.preprocess)
-    return AtariGame(rules, atari) if rules else make_gymnasium(env, **kwargs)
+    return AtariGame(rules, atari) if rules else make_gymnasium(env, False, 1, **kwargs)
 
 
 class AtariGame(gymnasium.Env):

@@ -1,17 +1,19 @@
-"""The interface of a vector of environments."""
+"""The interface of everything that an actor plays: arrays with a row for each copy of an environment."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from brickyard.core.spaces import Spaces
 
+Seed = int | list[int] | None  # one for all the rows, or one for each
 
-@dataclass(frozen=True)
-class TimeStep:
-    """The result of stepping E environments once. An environment whose episode ended has already been reset."""
+
+class TimeStep(NamedTuple):
+    """The result of stepping E rows once. Nothing changes its arrays afterwards.
+
+    A row whose episode ended has been reset already, or else its next step will only reset it.
+    """
 
     observations: np.ndarray  # [E, ...] to act on next
     frames: np.ndarray  # [E, ...] the frame that the action led to, before any reset
@@ -20,19 +22,25 @@ class TimeStep:
     terminal: np.ndarray  # [E] returns must not bootstrap past this step
     ended: np.ndarray  # [E] the episode is over
     truncated: np.ndarray  # [E] the episode is over only because of a time limit
-    infos: Sequence[dict[str, float]] = ()  # [E] the `metrics.info_keys` entries of each `info`; may be empty
+    acted: np.ndarray  # [E] false if the step only reset the row, which then has no reward and no end
+    infos: np.ndarray  # [E, keys] the numbers of `metrics.info_keys` in each `info`, with NaN for a missing one
+
+    def take(self, rows: np.ndarray) -> "TimeStep":
+        return TimeStep._make(field[rows] for field in self)
 
 
 class Environments(Protocol):
-    """A vector of environments that are stepped together, and reset themselves when an episode ends."""
+    """Copies of an environment that are stepped together, and reset themselves when an episode ends."""
 
     spaces: Spaces
+    rows: int
+    batched: bool  # they are one simulator, so all of them move or restart whenever one does
 
-    def reset(self, seed: int | None) -> np.ndarray: ...
+    def reset(self, seed: Seed) -> np.ndarray: ...
     def step(self, actions: np.ndarray, which: np.ndarray | None = None) -> TimeStep:
-        """Step the environments whose indices are in `which`, or all of them if it is None."""
+        """Step the rows whose indices are in `which`, or all of them if it is None."""
 
-    def restart(self, env: int) -> np.ndarray:
-        """Abandon one environment's episode, and return the first observation of its next one."""
+    def restart(self, rows: np.ndarray) -> np.ndarray:
+        """Abandon these rows' episodes, and return the first observations of their next ones."""
 
     def close(self) -> None: ...

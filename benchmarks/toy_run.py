@@ -13,7 +13,7 @@ import torch
 
 from brickyard.actors.actor import Actor
 from brickyard.actors.exploration import Epsilons
-from brickyard.actors.time_step import TimeStep
+from brickyard.actors.time_step import Seed, TimeStep
 from brickyard.algorithms.inspection import complete
 from brickyard.core.data import Transitions
 from brickyard.core.messages import Served, Weights
@@ -53,6 +53,8 @@ class Sides:
     The action that points to that side earns 1, so random play earns 0.5 a step.
     """
 
+    rows, batched = ENVS, False
+
     def __init__(self, spaces: Spaces) -> None:
         self.spaces = spaces
         self._random = np.random.default_rng(0)
@@ -61,13 +63,13 @@ class Sides:
         self._frames = np.zeros((2, *spaces.frame_shape), spaces.dtype)
         self._frames[0, ..., :8] = self._frames[1, ..., -8:] = 100
 
-    def reset(self, seed: int | None) -> np.ndarray:
-        return np.stack([self.restart(env) for env in range(ENVS)])
+    def reset(self, seed: Seed) -> np.ndarray:
+        return self.restart(np.arange(ENVS))
 
-    def restart(self, env: int) -> np.ndarray:
-        self._sides[env], self._steps[env] = self._random.integers(2), 0
-        self._stacks[env] = self._frames[self._sides[env]]
-        return self._stacks[env].reshape(self.spaces.observation_shape).copy()
+    def restart(self, rows: np.ndarray) -> np.ndarray:
+        self._sides[rows], self._steps[rows] = self._random.integers(2, size=len(rows)), 0
+        self._stacks[rows] = self._frames[self._sides[rows], None]
+        return self._stacks[rows].reshape(-1, *self.spaces.observation_shape)
 
     def step(self, actions: np.ndarray, which: np.ndarray | None = None) -> TimeStep:
         envs = np.arange(ENVS) if which is None else which
@@ -75,10 +77,10 @@ class Sides:
         self._sides[envs], self._steps[envs] = self._random.integers(2, size=len(envs)), self._steps[envs] + 1
         frames, ended = self._frames[self._sides[envs]], self._steps[envs] == EPISODE_STEPS
         self._stacks[envs] = np.concatenate([self._stacks[envs, 1:], frames[:, None]], 1)
-        for env in envs[ended]:
-            self.restart(env)
+        self.restart(envs[ended])
         observations = self._stacks[envs].reshape(-1, *self.spaces.observation_shape)
-        return TimeStep(observations, frames, rewards, rewards, ended, ended, np.zeros_like(ended))
+        never, infos = np.zeros_like(ended), np.empty((len(envs), 0))
+        return TimeStep(observations, frames, rewards, rewards, ended, ended, never, ~never, infos)
 
     def close(self) -> None:
         """Do nothing, as there is nothing to release."""
@@ -109,6 +111,8 @@ def toy_data(spec: RunSpec, learner: Learner) -> Iterator[list[Served]]:
     """Yield the data for one request after another, each played with the learner's latest weights."""
     server, client = ReplayServer(spec, 2, time.perf_counter), ReplayClient(learner.version)
     actor = Actor(spec, 3, time.perf_counter, Sides(spec.spaces))
+    if not actor.policy.stochastic:
+        actor.epsilons = Epsilons(np.full(ENVS, 0.5), np.ones(ENVS, bool))
     server.set_actors([0])
     weights = Weights(learner.version, learner.weights())
     while True:
@@ -120,9 +124,9 @@ def toy_data(spec: RunSpec, learner: Learner) -> Iterator[list[Served]]:
         reply = server.insert(actor.take_message(), actor.version)
         if reply.weights:
             actor.load_weights(reply.weights.version, reply.weights.payload)
-        actor.hold(reply.permit.tickets)
+        actor.hold(reply.permit.ticket)
         if actor.can_play:
-            actor.step(Epsilons(np.full(ENVS, 0.5), np.ones(ENVS, bool)))
+            actor.step()
 
 
 def learn(learner: Learner, replies: list[Served]) -> None:
@@ -136,7 +140,6 @@ def toy_score(spec: RunSpec, learner: Learner) -> float:
     """Return the policy's mean reward for a step, with an epsilon of 0. A stochastic policy still samples."""
     actor = Actor(replace(spec, data=Transitions()), 4, time.perf_counter, Sides(spec.spaces))
     actor.load_weights(learner.version, learner.weights())
-    greedy = Epsilons(np.zeros(ENVS), np.ones(ENVS, bool))
     for _ in range(10 * EPISODE_STEPS):
-        actor.step(greedy)
-    return float(np.mean([episode.score for episode in actor.report(greedy).episodes])) / EPISODE_STEPS
+        actor.step()
+    return float(actor.report().episodes["score"].mean()) / EPISODE_STEPS

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from brickyard.algorithms.ppo import PPO
     from brickyard.algorithms.r2d2 import R2D2
     from brickyard.algorithms.reinforce import Reinforce
+    from brickyard.algorithms.returns import discounted_sums
     from brickyard.algorithms.sac import SAC
     from brickyard.api.functions import TrainedRun, evaluate, resume, train
     from brickyard.core.data import Episodes, Rollouts, Sequences, Transitions
@@ -62,6 +63,7 @@ __all__ = [
     "Trajectories",
     "Transitions",
     "__version__",
+    "discounted_sums",
     "evaluate",
     "load_policy",
     "resume",
@@ -76,6 +78,7 @@ _HOMES = {
     "algorithms.ppo": ("PPO",),
     "algorithms.r2d2": ("R2D2",),
     "algorithms.reinforce": ("Reinforce",),
+    "algorithms.returns": ("discounted_sums",),
     "algorithms.sac": ("SAC",),
     "api.functions": ("TrainedRun", "evaluate", "resume", "train"),
     "core.data": ("Episodes", "Rollouts", "Sequences", "Transitions"),

@@ -1,6 +1,5 @@
 """Turning the replay server's replies into batches. Frames are uploaded compressed, and decoded on the device."""
 
-import itertools
 from collections import namedtuple
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
@@ -11,9 +10,10 @@ import torch
 from torch import Tensor
 
 from brickyard.algorithms.base import Batch, SequenceBatch, Trajectories
+from brickyard.core import blocks
 from brickyard.core.errors import BadInput
 from brickyard.core.messages import Dequeued, PriorityUpdate, Sample, SequenceSample
-from brickyard.core.segments import priorities, unpack_segments
+from brickyard.core.ragged import firsts, joined, sizes
 from brickyard.core.spec import RunSpec
 from brickyard.learner.decoder import NEXT, NOW, Decoder, prepare_segments, slice_lengths, upload
 
@@ -42,6 +42,10 @@ def importance_weights(probabilities: np.ndarray, exponent: float, norm: str = "
 def _batch_with(kind: Any, columns: tuple[str, ...]) -> Callable[..., Any]:
     """Return a named tuple like `kind`, with a further field for each of the policy's columns."""
     return namedtuple("Batch", kind._fields + columns) if columns else kind
+
+
+def _unpacked(messages: Sequence[bytes], spec: RunSpec) -> list[blocks.Block]:
+    return [blocks.unpack(message, spec.step_dtype, spec.segment_dtype) for message in messages]
 
 
 def _added_columns(spec: RunSpec) -> tuple[str, ...]:
@@ -73,7 +77,7 @@ class Draw:
         if errors.size != self._order.size:
             raise BadInput("a Loss must have one error for each sample, or none with replay.priority_exponent = 0")
         as_sampled = np.empty(errors.size)
-        as_sampled[self._order.ravel()] = priorities(errors, self._replay.priority_exponent)
+        as_sampled[self._order.ravel()] = blocks.priorities(errors, self._replay.priority_exponent)
         parts = np.split(as_sampled, len(self._keys))
         return [PriorityUpdate(shard, keys, part) for (shard, keys), part in zip(self._keys, parts, strict=True)]
 
@@ -83,26 +87,31 @@ class SampledBatches(Draw):
 
     def __init__(self, samples: list[Sample], spec: RunSpec, device: torch.device, random: np.random.Generator) -> None:
         super().__init__(samples, spec, random)
-        self._size = size = spec.settings.learner.batch_size
-        steps = np.concatenate([sample.steps for sample in samples])
-        batched, added, weights = steps[self._order], _added_columns(spec), self._weights
+        size = spec.settings.learner.batch_size
+        steps = joined([sample.steps for sample in samples])
+        batched, added, weights = steps.take(self._order), _added_columns(spec), self._weights
         columns = batched["action"], batched["reward"], batched["discount"], weights, *(batched[name] for name in added)
         self._columns, self._batch = [upload(column, device) for column in columns], _batch_with(Batch, added)
 
+        if not spec.compressed:
+            frames = upload(np.stack([batched["frame"], batched["next_frame"]], 1), device)
+            self._observations: Callable[[int], Tensor] = frames.__getitem__
+            self._overview = lambda: frames[:, 0].flatten(0, 1)
+            return
         # Images are decoded a batch at a time, to stay in the cache.
-        small = len(steps) * spec.spaces.stack * spec.spaces.frame_bytes <= SMALL_SAMPLE_BYTES
-        self._group = len(steps) if small else size
+        group = len(self) if len(steps) * spec.spaces.stack * spec.spaces.frame_bytes <= SMALL_SAMPLE_BYTES else 1
         lengths, patches = slice_lengths(steps), b"".join(sample.patches for sample in samples)
         decoder = Decoder(steps, patches, lengths.cumsum().reshape(lengths.shape) - lengths, spec, device)
-        self._decode = lru_cache(1)(decoder.prepare(self._order.reshape(-1, self._group), (NOW, NEXT)))
+        decode = lru_cache(1)(decoder.prepare(self._order.reshape(-1, group * size), (NOW, NEXT)))
+        self._observations = lambda update: decode(update // group).narrow(1, update % group * size, size)
+        self._overview = lambda: decode(0)[0]
 
     def decode(self, update: int) -> Batch:
-        group, first = divmod(update * self._size, self._group)
-        observations, next_observations = self._decode(group)[:, first : first + self._size]
+        observations, next_observations = self._observations(update)
         return self._batch(observations, next_observations, *(column[update] for column in self._columns))
 
     def overview(self, most: int) -> Overview:
-        return Overview(self._decode(0)[0, :most], self._columns[1].flatten(), self._columns[2].flatten())
+        return Overview(self._overview()[:most], self._columns[1].flatten(), self._columns[2].flatten())
 
 
 class SampledSequences(Draw):
@@ -112,24 +121,18 @@ class SampledSequences(Draw):
         self, samples: list[SequenceSample], spec: RunSpec, device: torch.device, random: np.random.Generator
     ) -> None:
         super().__init__(samples, spec, random)
-        drawn = [segment for sample in samples for segment in unpack_segments(sample.segments, spec.step_dtype)]
-        segments = [drawn[index] for index in self._order.ravel()]
+        block = blocks.concatenate(_unpacked([sample.block for sample in samples], spec)).take(self._order.ravel())
+        segments, added = block.segments, _added_columns(spec)
         # A CUDA graph needs one shape. On a CPU it is faster to pad only to the longest sequence drawn.
-        length = max(int(segment.steps["next_frame"][-1]) for segment in segments)
-        length = spec.longest_segment_steps if device.type == "cuda" else length
-        steps, learns = np.zeros((len(segments), length), spec.step_dtype), np.zeros((len(segments), length), bool)
-        for row, segment in enumerate(segments):
-            steps[row, : len(segment.steps)] = segment.steps
-            learns[row, segment.burn_in : len(segment.steps)] = True
-        states, added = (
-            np.stack([np.frombuffer(segment.state, np.float32) for segment in segments]),
-            _added_columns(spec),
-        )
+        length = spec.longest_segment_steps if device.type == "cuda" else int(block.steps["next_frame"].max())
+        steps, places = np.zeros((len(segments), length), spec.step_dtype), np.arange(length)
+        steps[places < block.lengths[:, None]] = block.steps
+        learns, states = (places >= segments["burn_in"][:, None]) & (places < block.lengths[:, None]), segments["state"]
         columns = [states, steps["action"], steps["reward"], steps["discount"], steps["next_frame"].astype(np.int64)]
         columns += [learns, self._weights.ravel(), *(steps[name] for name in added)]
         self._columns = [upload(each.reshape(*self._order.shape, *each.shape[1:]), device) for each in columns]
         self._batch = _batch_with(SequenceBatch, added)
-        self._decode = lru_cache(1)(prepare_segments(segments, length + 1, spec, device, self._order.shape[1]))
+        self._decode = lru_cache(1)(prepare_segments(block, length + 1, spec, device, self._order.shape[1]))
         self._returns = [upload(steps[name][learns], device) for name in ("reward", "discount")]
         self._first_rows = np.nonzero(learns[: self._order.shape[1]])
         self.steps_per_sample = learns.sum() / len(segments)
@@ -154,29 +157,24 @@ class QueuedTrajectories:
     def __init__(
         self, replies: list[Dequeued], spec: RunSpec, device: torch.device, random: np.random.Generator
     ) -> None:
-        segments = [segment for reply in replies for segment in unpack_segments(reply.segments, spec.step_dtype)]
-        steps, lengths = np.concatenate([s.steps for s in segments]), np.array([len(s.steps) for s in segments])
-        sizes = np.array([len(segment.patches) for segment in segments]) // spec.codec().patch_dtype.itemsize
-        within = np.stack([np.zeros(len(steps), np.int64), steps["start"], steps["next_start"]], axis=1)
-        starts = within + np.repeat(sizes.cumsum() - sizes, lengths)[:, None]
-        decoder = Decoder(steps, b"".join(segment.patches for segment in segments), starts, spec, device)
-        if len(steps) * spec.spaces.stack * spec.spaces.frame_bytes <= SMALL_TRAJECTORIES_BYTES:
-            readers = [side.__getitem__ for side in decoder.prepare(np.arange(len(steps))[None], (NOW, NEXT))(0)]
-        else:
-            readers = [partial(_decode_rows, decoder, side) for side in (NOW, NEXT)]
-
-        trajectories = [list(group) for _, group in itertools.groupby(segments, lambda segment: segment.ticket)]
+        parts = _unpacked([message for reply in replies for message in reply.blocks], spec)
+        block = blocks.concatenate(parts)
+        steps, starts = block.steps, firsts(block.lengths)
+        opens = np.concatenate([np.diff(part.segments["row"], prepend=-1) != 0 for part in parts])  # a trajectory
         ended = np.zeros(len(steps), bool)
-        ended[lengths.cumsum() - 1] = [segment.ended for segment in segments]
+        ended[starts + block.lengths - 1] = block.segments["ended"]
         last = ended.copy()
-        last[np.cumsum([sum(len(segment.steps) for segment in each) for each in trajectories]) - 1] = True
-        states = np.stack([np.frombuffer(each[0].state, np.float32) for each in trajectories])
+        last[starts[opens] - 1] = True
+        states, lengths = block.segments["state"][opens], np.diff(starts[opens], append=len(steps))
         arrays = steps["action"], steps["reward"], steps["discount"], ended, last
-        actions, rewards, discounts, ended_, last_ = (upload(array, device) for array in arrays)
         columns = {name: upload(steps[name], device) for name in _added_columns(spec)}
-        self._data = Trajectories(
-            readers[0], readers[1], actions, rewards, discounts, ended_, last_, columns, upload(states, device)
-        )
+        uploaded = [
+            *(upload(array, device) for array in arrays),
+            columns,
+            upload(states, device),
+            torch.tensor(lengths),
+        ]
+        self._data = Trajectories(*_readers(block, spec, device), *uploaded)  # type: ignore[arg-type]
 
     def __len__(self) -> int:
         return 1
@@ -185,11 +183,30 @@ class QueuedTrajectories:
         return self._data
 
     def overview(self, most: int) -> Overview:
-        rows = torch.randperm(len(self._data))[:most]
+        rows = torch.randint(count, (most,)) if (count := len(self._data)) > 8 * most else torch.randperm(count)[:most]
         return Overview(self._data.observations(rows), self._data.rewards, self._data.discounts)
 
     def priority_updates(self, errors: np.ndarray) -> list[PriorityUpdate]:
         return []
+
+
+def _readers(block: blocks.Block, spec: RunSpec, device: torch.device) -> list[Callable[[Tensor], Tensor]]:
+    """Return a function that reads the observations of some of the block's steps, and one for the next ones."""
+    steps = block.steps
+    if not spec.compressed:
+        return [partial(_select, upload(steps[name], device)) for name in ("frame", "next_frame")]
+    within = np.stack([np.zeros(len(steps), np.int64), steps["start"], steps["next_start"]], axis=1)
+    first_patches = firsts(sizes(block.patches) // spec.codec().patch_dtype.itemsize).repeat(block.lengths)
+    decoder = Decoder(steps, b"".join(block.patches), within + first_patches[:, None], spec, device)
+    if len(steps) * spec.spaces.stack * spec.spaces.frame_bytes <= SMALL_TRAJECTORIES_BYTES:
+        return [partial(_select, side) for side in decoder.prepare(np.arange(len(steps))[None], (NOW, NEXT))(0)]
+    return [partial(_decode_rows, decoder, side) for side in (NOW, NEXT)]
+
+
+def _select(observations: Tensor, rows: Tensor) -> Tensor:
+    """Return `observations[rows]`. For a plain list of row numbers there is a way that is several times as fast."""
+    is_plain = isinstance(rows, Tensor) and rows.dim() == 1 and rows.dtype == torch.int64 and observations.is_cpu
+    return torch.from_numpy(observations.numpy().take(rows.numpy(), 0)) if is_plain else observations[rows]
 
 
 def _decode_rows(decoder: Decoder, side: int, rows: Tensor) -> Tensor:

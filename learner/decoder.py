@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from brickyard.core.segments import Segment
+from brickyard.core.blocks import Block
+from brickyard.core.ragged import firsts, sizes
 from brickyard.core.spaces import Spaces
 from brickyard.core.spec import RunSpec
 from brickyard.learner import hardware
@@ -69,8 +70,8 @@ class Patches:
             return lambda group, words: scatter(
                 self._parts, slices[group], words.numpy().view(np.uint16).reshape(-1, 4)
             )
-        sizes = counts.sum(1).tolist()
-        positions, values = (each.split(sizes) for each in self._take(starts.ravel(), counts.ravel(), shifts.ravel()))
+        totals = counts.sum(1).tolist()
+        positions, values = (each.split(totals) for each in self._take(starts.ravel(), counts.ravel(), shifts.ravel()))
         return lambda group, words: words.view(-1).scatter_(0, positions[group], values[group])
 
     def _take(self, starts: np.ndarray, counts: np.ndarray, shifts: np.ndarray) -> tuple[Tensor, Tensor]:
@@ -122,7 +123,7 @@ class Decoder:
 
 
 def prepare_segments(
-    segments: Sequence[Segment], observations: int, spec: RunSpec, device: torch.device, size: int
+    block: Block, observations: int, spec: RunSpec, device: torch.device, size: int
 ) -> Callable[[int], Tensor]:
     """Upload the segments' patches in groups of `size`, and return a function that decodes one group.
 
@@ -131,9 +132,9 @@ def prepare_segments(
     """
     codec, spaces = spec.codec(), spec.spaces
     frames, reference = observations + spaces.stack - 1, upload(codec.reference_words, device)
-    patches = Patches(b"".join(segment.patches for segment in segments), codec.patch_dtype, device)
-    totals = np.array([len(segment.patches) for segment in segments]).reshape(-1, size) // codec.patch_dtype.itemsize
-    in_keys = np.array([segment.steps["key_end"][0] for segment in segments], np.int64).reshape(-1, size)
+    patches = Patches(b"".join(block.patches), codec.patch_dtype, device)
+    totals = sizes(block.patches).reshape(-1, size) // codec.patch_dtype.itemsize
+    in_keys = block.steps["key_end"][firsts(block.lengths)].astype(np.int64).reshape(-1, size)
     starts = totals.cumsum().reshape(-1, size) - totals
     shifts = np.broadcast_to(np.arange(size) * codec.frame_words, totals.shape)
     patch_keys = patches.scatter(starts, in_keys, shifts)

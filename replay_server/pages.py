@@ -7,7 +7,7 @@ PAGE_BYTES = 2**20
 
 
 class Page(NamedTuple):
-    """A part of a shard's contents: about `PAGE_BYTES` of packed segments."""
+    """A part of a shard's contents: a packed block of up to about `PAGE_BYTES`, or nothing."""
 
     message: bytes
     rest: range  # the keys still to be read

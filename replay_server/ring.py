@@ -1,15 +1,17 @@
-"""A ring buffer of steps, sampled by priority and evicted one segment at a time, oldest first."""
+"""A ring buffer of steps, sampled by priority and evicted in whole segments, oldest first."""
 
 import numpy as np
 
-from brickyard.core.segments import Segment
+from brickyard.core.blocks import Block, segment_dtype
+from brickyard.core.ragged import as_opaque, firsts, sizes, slices, spans
 from brickyard.replay_server.sum_tree import SumTree
 
 SEGMENT_OVERHEAD_BYTES = 48  # the header of a bytes object, plus the allocator's own overhead
+SEARCHED_STEPS = 2**12  # how many steps are looked through at a time for the segments to evict or to read
 
 
 def index_bytes(dtype: np.dtype) -> int:
-    """Return the bytes that the ring needs for each step, apart from its frames.
+    """Return the bytes that the ring needs for each step, apart from its compressed frames.
 
     These are the step's record, a pointer to its segment's patches, that segment's length, and two float64 nodes of the
     sum tree.
@@ -21,16 +23,18 @@ class Ring:
     """Stores up to `capacity` steps within `max_bytes` of memory, and samples them by priority.
 
     A step's key is the number of steps inserted before it, so a key is never reused. Its slot is `key % capacity`. The
-    keys now stored are `range(oldest, end)`.
+    keys now stored are `range(oldest, end)`. `patch_bytes` is 0 if the frames are not compressed.
     """
 
-    def __init__(self, capacity: int, max_bytes: int, dtype: np.dtype, patch_bytes: int) -> None:
+    def __init__(self, capacity: int, max_bytes: int, dtype: np.dtype, state_size: int, patch_bytes: int) -> None:
         self._capacity = capacity
         self._max_bytes = max_bytes
         self._patch_bytes = patch_bytes
+        self._segment_dtype = segment_dtype(state_size)
+        self._segment_bytes = SEGMENT_OVERHEAD_BYTES * bool(patch_bytes)
         self._steps = np.zeros(capacity, dtype)
         self._patches = np.empty(capacity, object)
-        self._segment_lengths = np.zeros(capacity, np.uint16)  # set at each segment's first slot
+        self._segment_lengths = np.zeros(capacity, np.uint16)  # 0 but at each segment's first slot
         self._tree = SumTree(capacity)
         self._highest = 0.0  # the highest priority that the learner has given
         self.oldest = 0
@@ -41,19 +45,24 @@ class Ring:
     def __len__(self) -> int:
         return self.end - self.oldest
 
-    def insert(self, segments: list[Segment]) -> int:
-        """Store the segments and return their number of steps. Steps without priorities get the highest so far."""
-        if not segments:
-            return 0
-        old_oldest, old_end = self.oldest, self.end
-        for segment in segments:
-            self._append(segment)
-        # The tree is touched once for the whole message, which may have evicted its own first segments.
-        self._tree.set(self._slots(old_oldest, min(self.oldest, old_end)), 0.0)
-        first = max(old_end, self.oldest)
-        given = np.concatenate([self._first_priorities(segment) for segment in segments])
-        self._tree.set(self._slots(first, self.end), given[first - old_end :])
-        return self.end - old_end
+    def insert(self, block: Block) -> int:
+        """Store the block and return its number of steps. Steps without priorities get the highest so far."""
+        count, fits = len(block.steps), firsts(block.lengths) >= len(block.steps) - self._capacity
+        if not fits[0]:
+            block = block.take(np.flatnonzero(fits))
+            self._evict(self.end)
+            self.oldest = self.end = self.end + count - len(block.steps)
+        self._evict(self.end + len(block.steps) - self._capacity)
+        slots = self._slots(np.arange(self.end, self.end + len(block.steps)))
+        self._store(block, slots, slots[firsts(block.lengths)])
+        self.end += len(slots)
+        self.bytes += int(self._costs(block.patches).sum())
+        while self.bytes > self._max_bytes and len(self) > block.lengths[-1]:
+            self.at_byte_ceiling = True
+            keys = self._segment_keys(self.oldest, min(self.oldest + SEARCHED_STEPS, self.end - block.lengths[-1]))
+            freed = self._costs(self._patches[self._slots(keys)]).cumsum()
+            self._evict(keys[np.searchsorted(freed[:-1], self.bytes - self._max_bytes)] + 1)
+        return count
 
     def sample(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray, bytes]:
         """Draw `count` steps by priority, with stratified sampling.
@@ -62,33 +71,36 @@ class Ring:
         """
         slots, keys, probabilities = self._draw(count, random)
         steps = self._steps.take(slots)  # for structured arrays, several times as fast as indexing
-        bounds = (
-            (steps[name].astype(np.int64) * self._patch_bytes).tolist()
-            for name in ("key_end", "start", "end", "next_start", "next_end")
+        if not self._patch_bytes:
+            return keys, probabilities, steps, b""
+        starts, ends = (
+            np.stack(bounds, 1, dtype=np.int64).ravel() * self._patch_bytes
+            for bounds in (
+                (np.zeros(count, np.int64), steps["start"], steps["next_start"]),
+                (steps["key_end"], steps["end"], steps["next_end"]),
+            )
         )
-        pieces: list[bytes] = []
-        for patches, key_end, start, end, next_start, next_end in zip(self._patches[slots], *bounds, strict=True):
-            pieces += patches[:key_end], patches[start:end], patches[next_start:next_end]
-        return keys, probabilities, steps, b"".join(pieces)
+        return keys, probabilities, steps, b"".join(slices(self._patches[slots].repeat(3), starts, ends))
 
     def reprioritise(self, keys: np.ndarray, priorities: np.ndarray) -> int:
         """Set new priorities for these keys, and return how many of the keys had already been evicted."""
         held = keys >= self.oldest
         self._highest = float(priorities.max(initial=self._highest))
-        self._tree.set(keys[held] % self._capacity, priorities[held])
+        self._tree.set(self._slots(keys[held]), priorities[held])
         return len(keys) - int(held.sum())
 
-    def read(self, start: int, end: int, max_bytes: int) -> tuple[list[Segment], int]:
-        """Return about `max_bytes` of the segments still stored from key `start` to `end`, and the next key to read.
+    def read(self, start: int, end: int, max_bytes: int) -> tuple[Block | None, int]:
+        """Return up to about `max_bytes` of the segments still stored from key `start` to `end`, and the next key.
 
         Both `start` and `end` must be segment boundaries.
         """
-        segments, key = [], max(start, self.oldest)
-        while key < end and max_bytes > 0:
-            segments.append(segment := self._segment(key))
-            key += len(segment.steps)
-            max_bytes -= len(segment.patches) + len(segment.state) + segment.steps.nbytes
-        return segments, key
+        start = max(start, self.oldest)
+        if start >= end:
+            return None, end
+        keys = self._segment_keys(start, min(end, start + max_bytes // self._steps.itemsize + 1))
+        before = firsts(self._costs(self._patches[self._slots(keys)])) + (keys - start) * self._steps.itemsize
+        block = self._block(keys[before < max_bytes])
+        return block, start + len(block.steps)
 
     def _draw(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Draw `count` steps by priority, and return their slots, keys and probabilities."""
@@ -96,36 +108,45 @@ class Ring:
         slots = self._tree.find((np.arange(count) + random.random(count)) * (total / count))
         return slots, self.oldest + (slots - self.oldest) % self._capacity, self._tree.get(slots) / total
 
-    def _first_priorities(self, segment: Segment) -> np.ndarray:
-        return np.full(len(segment.steps), self._highest or 1.0) if segment.priorities is None else segment.priorities
+    def _store(self, block: Block, slots: np.ndarray, first_slots: np.ndarray) -> None:
+        as_opaque(self._steps)[slots] = as_opaque(block.steps)
+        self._patches[slots] = block.patches.repeat(block.lengths)
+        self._segment_lengths[first_slots] = block.lengths
+        self._tree.set(slots, self._first_priorities(block))
 
-    def _segment(self, key: int) -> Segment:
-        slots = self._segment_slots(key)
-        return Segment(self._steps[slots], self._tree.get(slots), self._patches[slots[0]])
+    def _first_priorities(self, block: Block) -> np.ndarray | float:
+        return self._highest or 1.0 if block.priorities is None else block.priorities
 
-    def _append(self, segment: Segment) -> None:
-        length = len(segment.steps)
-        while len(self) + length > self._capacity:
-            self._evict()
-        self.bytes += len(segment.patches) + SEGMENT_OVERHEAD_BYTES
-        while self.bytes > self._max_bytes and len(self):
-            self.at_byte_ceiling = True
-            self._evict()
-        slots = self._slots(self.end, self.end + length)
-        self._steps[slots] = segment.steps
-        # If assigned directly, the bytes would become a numpy string, which copies them and drops trailing zeros.
-        self._patches[slots] = np.array([segment.patches], object)
-        self._segment_lengths[slots[0]] = length
-        self.end += length
+    def _block(self, keys: np.ndarray) -> Block:
+        """Return the segments that begin at these keys."""
+        segments = self._segments(first_slots := self._slots(keys))
+        slots = self._slots(spans(keys, segments["length"]))
+        return Block(self._steps.take(slots), segments, self._patches[first_slots], self._tree.get(slots))
 
-    def _evict(self) -> None:
-        slots = self._segment_slots(self.oldest)
-        self.bytes -= len(self._patches[slots[0]]) + SEGMENT_OVERHEAD_BYTES
-        self._patches[slots] = None
+    def _segments(self, first_slots: np.ndarray) -> np.ndarray:
+        segments = np.zeros(len(first_slots), self._segment_dtype)
+        segments["length"] = self._segment_lengths[first_slots]
+        return segments
+
+    def _evict(self, until: int) -> None:
+        """Evict every segment that begins before this key."""
+        if until <= self.oldest:
+            return
+        keys = self._segment_keys(self.oldest, until)
+        first_slots = self._slots(keys)
+        slots = self._slots(np.arange(self.oldest, keys[-1] + self._segment_lengths[first_slots[-1]]))
+        self.bytes -= int(self._costs(self._patches[first_slots]).sum())
+        self._patches[slots], self._segment_lengths[first_slots] = None, 0
+        self._tree.set(slots, 0.0)
         self.oldest += len(slots)
 
-    def _segment_slots(self, key: int) -> np.ndarray:
-        return self._slots(key, key + int(self._segment_lengths[key % self._capacity]))
+    def _costs(self, patches: np.ndarray) -> np.ndarray:
+        """Return the bytes that the segments with these patches take, beyond their `index_bytes`."""
+        return sizes(patches) + self._segment_bytes
 
-    def _slots(self, start: int, end: int) -> np.ndarray:
-        return np.arange(start, end) % self._capacity
+    def _segment_keys(self, start: int, end: int) -> np.ndarray:
+        """Return the keys from `start` to `end` at which a segment begins."""
+        return start + np.flatnonzero(self._segment_lengths[self._slots(np.arange(start, end))])
+
+    def _slots(self, keys: np.ndarray) -> np.ndarray:
+        return keys % self._capacity

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from brickyard.core.segments import Segment
-from brickyard.replay_server.ring import Ring
+from brickyard.core.blocks import Block
+from brickyard.core.ragged import as_opaque, spans
+from brickyard.replay_server.ring import SEGMENT_OVERHEAD_BYTES, Ring
 
-START_OVERHEAD_BYTES = 200  # an entry in the dict, its key, its tuple and the state's header
+START_OVERHEAD_BYTES = SEGMENT_OVERHEAD_BYTES + 150  # a second bytes object, and the pointers in a segment's slots
 
 
 class SequenceRing(Ring):
@@ -14,27 +15,23 @@ class SequenceRing(Ring):
     A segment's key and priority are those of its first step. Its other steps have priority 0 and are never drawn.
     """
 
-    def __init__(self, capacity: int, max_bytes: int, dtype: np.dtype, patch_bytes: int) -> None:
-        super().__init__(capacity, max_bytes, dtype, patch_bytes)
-        self._starts: dict[int, tuple[bytes, int]] = {}  # by segment key: the policy's state, and the burn-in steps
+    def __init__(self, capacity: int, max_bytes: int, dtype: np.dtype, state_size: int, patch_bytes: int) -> None:
+        super().__init__(capacity, max_bytes, dtype, state_size, patch_bytes)
+        self._records = np.empty(capacity, object)  # at each segment's first slot, its `segment_dtype` as bytes
+        self._segment_bytes += 4 * state_size + START_OVERHEAD_BYTES
 
-    def sample_segments(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, list[Segment]]:
+    def sample_segments(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, Block]:
         """Draw `count` segments by priority, and return their keys, their probabilities and the segments."""
         _, keys, probabilities = self._draw(count, random)
-        return keys, probabilities, [self._segment(key)._replace(priorities=None) for key in keys.tolist()]
+        return keys, probabilities, self._block(keys)._replace(priorities=None)
 
-    def _first_priorities(self, segment: Segment) -> np.ndarray:
-        return super()._first_priorities(segment) * (np.arange(len(segment.steps)) == 0)
+    def _store(self, block: Block, slots: np.ndarray, first_slots: np.ndarray) -> None:
+        super()._store(block, slots, first_slots)
+        self._records[slots] = None
+        self._records[first_slots] = as_opaque(block.segments).astype(object)
 
-    def _segment(self, key: int) -> Segment:
-        state, burn_in = self._starts[key]
-        return super()._segment(key)._replace(state=state, burn_in=burn_in)
+    def _first_priorities(self, block: Block) -> np.ndarray:
+        return super()._first_priorities(block) * (spans(0, block.lengths) == 0)
 
-    def _append(self, segment: Segment) -> None:
-        self._starts[self.end] = segment.state, segment.burn_in
-        self.bytes += len(segment.state) + START_OVERHEAD_BYTES
-        super()._append(segment)
-
-    def _evict(self) -> None:
-        self.bytes -= len(self._starts.pop(self.oldest)[0]) + START_OVERHEAD_BYTES
-        super()._evict()
+    def _segments(self, first_slots: np.ndarray) -> np.ndarray:
+        return np.frombuffer(b"".join(self._records[first_slots]), self._segment_dtype)

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
+from brickyard.core.blocks import pack, unpack
 from brickyard.core.data import Queued
 from brickyard.core.messages import InsertReply, NotYet, SampleRequest, Served, Version, Weights, if_newer
 from brickyard.core.reports import Clock, ReplayReport, Stopwatch
-from brickyard.core.segments import pack_segments, unpack_segments
 from brickyard.core.spec import RunSpec
 from brickyard.replay_server.pages import Page
 from brickyard.replay_server.queue import Queue
@@ -21,8 +21,10 @@ class ReplayServer:
 
     def __init__(self, spec: RunSpec, incarnation: int, clock: Clock) -> None:
         data, envs = spec.data, spec.settings.actors.envs
-        self._table = Queue(data, envs) if isinstance(data, Queued) else PrioritisedTable(spec, incarnation)
-        self._dtype = spec.step_dtype
+        self._table = (
+            Queue(data, envs, spec.batched) if isinstance(data, Queued) else PrioritisedTable(spec, incarnation)
+        )
+        self._dtypes = spec.step_dtype, spec.segment_dtype
         self._weights: Weights | None = None
         self._learner_version: Version | None = None
         self._inserted_steps = self._lag_sum = 0
@@ -33,12 +35,12 @@ class ReplayServer:
         self._table.set_actors(actors)
 
     def insert(self, message: bytes, version: Version | None, actor: int = 0) -> InsertReply:
-        """Store an actor's packed segments, if any, and reply with its permit and any newer weights.
+        """Store an actor's packed block, if any, and reply with its permit and any newer weights.
 
         `version` is that of the weights which the actor now has.
         """
         with self.stopwatch.timing("busy"):
-            steps = self._table.insert(unpack_segments(message, self._dtype), actor)
+            steps = self._table.insert(unpack(message, *self._dtypes), actor) if message else 0
             if version and self._learner_version and version.incarnation == self._learner_version.incarnation:
                 self._inserted_steps += steps
                 self._lag_sum += steps * max(0, self._learner_version.update - version.update)
@@ -58,11 +60,12 @@ class ReplayServer:
         Pass None for the first page, then each page's `rest` until that is empty. Other calls may come in between.
         """
         with self.stopwatch.timing("busy"):
-            segments, rest = self._table.read(keys)
-            return Page(pack_segments(segments), rest)
+            block, rest = self._table.read(keys)
+            return Page(pack(block) if block else b"", rest)
 
     def restore(self, message: bytes) -> None:
-        self._table.restore(unpack_segments(message, self._dtype))
+        if message:
+            self._table.restore(unpack(message, *self._dtypes))
 
     def report(self) -> ReplayReport:
         counts = self._inserted_steps, self._lag_sum

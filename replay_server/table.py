@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
+from brickyard.core.blocks import Block, pack
 from brickyard.core.data import Sequences
 from brickyard.core.messages import NotYet, Permit, Sample, SampleRequest, SequenceSample
 from brickyard.core.reports import TableReport
-from brickyard.core.segments import Segment, pack_segments
 from brickyard.core.spec import RunSpec
 from brickyard.replay_server.pages import PAGE_BYTES
 from brickyard.replay_server.rate_limiter import RateLimiter
@@ -24,9 +24,10 @@ class PrioritisedTable:
         capacity, max_bytes = replay.capacity // replay.shards, spec.replay_bytes // replay.shards
         self._whole_segments = isinstance(spec.data, Sequences)
         ring = SequenceRing if self._whole_segments else Ring
-        self._ring = ring(capacity, max_bytes, spec.step_dtype, spec.codec().patch_dtype.itemsize)
+        patch_bytes = spec.codec().patch_dtype.itemsize * spec.compressed
+        self._ring = ring(capacity, max_bytes, spec.step_dtype, spec.state_size, patch_bytes)
         # The slack keeps the learner busy while an actor that was paused fills a segment in each environment.
-        items = settings.actors.envs * (1 if self._whole_segments else settings.actors.chunk_steps)
+        items = settings.actors.envs * (1 if self._whole_segments else spec.segment_steps)
         slack = self._request_samples + replay.samples_per_step * items
         self._limiter = RateLimiter(
             replay.samples_per_step,
@@ -39,11 +40,11 @@ class PrioritisedTable:
     def set_actors(self, actors: Collection[int]) -> None:
         """Do nothing, since a replay buffer accepts steps from any actor."""
 
-    def insert(self, segments: list[Segment], actor: int) -> int:
-        """Store the segments, and return how many new steps they hold, not counting burn-in."""
-        self._ring.insert(segments)
-        if steps := sum(segment.new_steps for segment in segments):
-            self._limiter.inserted(steps, len(segments) / steps if self._whole_segments else 1)
+    def insert(self, block: Block, actor: int) -> int:
+        """Store the block, and return how many new steps it holds, not counting burn-in."""
+        self._ring.insert(block)
+        steps = block.new_steps
+        self._limiter.inserted(steps, len(block.segments) / steps if self._whole_segments else 1)
         return steps
 
     def permit(self, actor: int) -> Permit:
@@ -60,19 +61,19 @@ class PrioritisedTable:
             return NotYet(worth_waiting=self._limiter.warm)
         self._limiter.sampled()
         if isinstance(self._ring, SequenceRing):
-            keys, probabilities, segments = self._ring.sample_segments(self._request_samples, self._random)
-            return SequenceSample(self._incarnation, keys, probabilities, pack_segments(segments))
+            keys, probabilities, block = self._ring.sample_segments(self._request_samples, self._random)
+            return SequenceSample(self._incarnation, keys, probabilities, pack(block))
         return Sample(self._incarnation, *self._ring.sample(self._request_samples, self._random))
 
-    def read(self, keys: range | None) -> tuple[list[Segment], range]:
-        """Return one checkpoint page of segments, and the keys still to be read. None starts at the oldest key."""
+    def read(self, keys: range | None) -> tuple[Block | None, range]:
+        """Return one checkpoint page's block, and the keys still to be read. None starts at the oldest key."""
         if keys is None:
             keys = range(self._ring.oldest, self._ring.end)
-        segments, key = self._ring.read(keys.start, keys.stop, PAGE_BYTES)
-        return segments, range(key, keys.stop)
+        block, key = self._ring.read(keys.start, keys.stop, PAGE_BYTES)
+        return block, range(key, keys.stop)
 
-    def restore(self, segments: list[Segment]) -> None:
-        self._limiter.restored(self._ring.insert(segments))
+    def restore(self, block: Block) -> None:
+        self._limiter.restored(self._ring.insert(block))
 
     def report(self) -> TableReport:
         stale, self._stale_priorities = self._stale_priorities, 0

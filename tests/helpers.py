@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from brickyard.actors.actor import Actor
-from brickyard.actors.exploration import Epsilons
+from brickyard.core.blocks import Block, segment_dtype, unpack
 from brickyard.core.messages import SampleRequest, Version, Weights
 from brickyard.learner.hardware import Hardware
 from brickyard.learner.learner import Learner
@@ -49,7 +49,7 @@ def server_for(spec, incarnation=1):
 
 
 def roles_for(spec):
-    """A learner, a server that knows of it, and an actor that has its weights and whatever tickets there are."""
+    """A learner, a server that knows of it, and an actor that has its weights and a ticket, if there are any."""
     learner = Learner(spec, Hardware(CPU, False), 1, time.perf_counter)
     server, actor = server_for(spec, 2), Actor(spec, 3, time.perf_counter)
     server.set_actors([0])
@@ -60,20 +60,38 @@ def roles_for(spec):
 
 
 def hand_in(actor, server):
-    actor.hold(server.insert(actor.take_message(), actor.version).permit.tickets)
+    actor.hold(server.insert(actor.take_message(), actor.version).permit.ticket)
 
 
 def play_an_update(spec):
     """A learner, and the trajectories of its first update as it would get them."""
     learner, server, actor = roles_for(spec)
     while not server.report().table.update_due:
-        actor.step(epsilons(0, spec.settings.actors.envs))
+        take_step(actor, 0)
         hand_in(actor, server)
     return learner, learner.unpack([server.sample(request())], None)
 
 
-def epsilons(value, envs=1):
-    return Epsilons(np.full(envs, float(value)), np.ones(envs, bool))
+def take_step(actor, epsilon):
+    if not actor.policy.stochastic:
+        actor.epsilons = actor.epsilons._replace(values=np.full_like(actor.epsilons.values, epsilon))
+    actor.step()
+
+
+def unpacked(message, spec):
+    return unpack(message, spec.step_dtype, spec.segment_dtype)
+
+
+def segments_of(block):
+    """Each segment as a block of its own."""
+    return [block.take(np.array([index])) for index in range(len(block.segments))] if block else []
+
+
+def block_of(steps, lengths, priorities=None, patches=None, ticket=None):
+    """Each segment is a row of its own."""
+    segments = np.zeros(len(lengths), segment_dtype(0))
+    segments["length"], segments["row"] = lengths, range(len(lengths))
+    return Block(steps, segments, np.array(patches or [b""] * len(lengths), object), priorities, ticket)
 
 
 def request(priorities=(), version=Version(1, 0), next_update=None):  # noqa: B008

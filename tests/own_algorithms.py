@@ -141,8 +141,3 @@ class Counter(brickyard.Algorithm):
 
 def batch_normed(shape):
     return nn.Sequential(nn.BatchNorm1d(shape[0]), nn.Linear(shape[0], 4))
-
-
-class EstimatingR2D2(brickyard.R2D2):
-    def make_error_estimator(self):
-        return lambda steps: np.where(np.arange(len(steps.rewards)) == len(steps.rewards) - 1, 7.0, 0)

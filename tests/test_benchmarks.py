@@ -16,8 +16,7 @@ import pytest
 import typer
 from PIL import Image
 
-from benchmarks.speed.recording import STEP
-from brickyard.core.segments import unpack_segments
+from benchmarks.speed.recording import unpacked
 from tests.helpers import slow
 
 ROOT = Path(__file__).parents[1]
@@ -177,7 +176,7 @@ def test_replay_memory_and_recording_read_a_runs_replay(run, train):
     run_apart("speed.recording", folder, "--out", file := folder / "recording.bin")
     reference, message = msgpack.unpackb(zlib.decompress(file.read_bytes()))
     assert len(reference) == 84 * 84
-    assert sum(len(segment.steps) for segment in unpack_segments(message, STEP)) >= steps > 0
+    assert len(unpacked(message).steps) >= steps > 0
 
 
 @starts_ray

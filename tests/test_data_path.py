@@ -11,18 +11,18 @@ import torch
 
 from brickyard.actors import actor as actor_module
 from brickyard.actors import atari
-from brickyard.actors.environments import make_environments
 from brickyard.actors.making import find_spec
+from brickyard.actors.opening import make_environments
 from brickyard.core.messages import Sample, SequenceSample
 from brickyard.learner.batches import SampledBatches, SampledSequences
-from tests.helpers import BREAKOUT, CPU, epsilons, play_an_update, request, server_for, spec_for
+from tests.helpers import BREAKOUT, CPU, play_an_update, request, server_for, spec_for, take_step
 
 ENVS, GAMMA, MAX_FRAMES = 2, 0.5, 640
 
 
 class Spy:
     def __init__(self, envs):
-        self.envs, self.actions = envs, []
+        self.envs, self.actions, self.batched = envs, [], False
 
     def reset(self, seed):
         self.seed = seed
@@ -98,13 +98,13 @@ def test_decoded_samples_equal_the_naive_account(monkeypatch, env_id, n, chunk_s
     settings |= {"replay.priority_exponent": 0, "learner.batch_size": 16, "learner.batches_per_request": 4}
     spec = spec_for(env_id, settings | {"replay.samples_per_step": 4 if env_id == BREAKOUT else 2})
     spy = Spy(make_environments(spec.settings.env, ENVS, spec.settings.atari))
-    monkeypatch.setattr("brickyard.actors.environments.make_environments", lambda *_: spy)
+    monkeypatch.setattr("brickyard.actors.opening.make_environments", lambda *_: spy)
     random = np.random.default_rng(0)
     actor, server = actor_module.Actor(spec, 0, time.perf_counter), server_for(spec)
 
     decoded = set()
     for step in range(steps):
-        actor.step(epsilons(1, ENVS))
+        take_step(actor, 1)
         if step == steps - 1:
             actor.flush()
         server.insert(actor.take_message(), None)
@@ -136,7 +136,7 @@ def test_rollouts_equal_the_naive_account_row_for_row(monkeypatch, env_id, decod
     settings = {"algorithm.rollout_steps": 75, "algorithm.rollouts_per_update": 3, "algorithm.gamma": GAMMA}
     spec = spec_for(env_id, settings | {"actors.envs": 1, "atari.max_frames": MAX_FRAMES}, "ppo")
     spy = Spy(make_environments(spec.settings.env, 1, spec.settings.atari))
-    monkeypatch.setattr("brickyard.actors.environments.make_environments", lambda *_: spy)
+    monkeypatch.setattr("brickyard.actors.opening.make_environments", lambda *_: spy)
     data, rows = play_an_update(spec)[1].decode(0), torch.arange(225)
     columns = data.observations(rows), data.actions, data.rewards, data.discounts, data.next_observations(rows)
 
@@ -159,10 +159,10 @@ def test_sequences_equal_stretches_of_the_naive_account(monkeypatch, env_id, len
     settings |= {"algorithm.gamma": GAMMA, "actors.envs": 1, "atari.max_frames": MAX_FRAMES}
     spec = spec_for(env_id, settings | {"replay.samples_per_step": 20, "learner.batch_size": 4}, "r2d2")
     spy = Spy(make_environments(spec.settings.env, 1, spec.settings.atari))
-    monkeypatch.setattr("brickyard.actors.environments.make_environments", lambda *_: spy)
+    monkeypatch.setattr("brickyard.actors.opening.make_environments", lambda *_: spy)
     actor, server = actor_module.Actor(spec, 0, time.perf_counter), server_for(spec)
     for _ in range(300):
-        actor.step(epsilons(1))
+        take_step(actor, 1)
     actor.flush()
     server.insert(actor.take_message(), None)
 

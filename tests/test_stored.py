@@ -3,6 +3,8 @@
 import json
 import shutil
 import time
+import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,24 +13,21 @@ import safetensors.torch
 import torch
 
 import brickyard
-from brickyard.core.segments import unpack_segments
 from brickyard.learner.hardware import Hardware
 from brickyard.learner.learner import Learner
 from brickyard.runs.checkpoints import latest_checkpoint
 from brickyard.runs.config import load_settings, read_config, with_algorithm_defaults
 from brickyard.runs.logs import read_lines
 from brickyard.training.planning import make_plan
-from tests.helpers import CPU
+from tests.helpers import CPU, unpacked
 
 STORED = Path(__file__).with_name("stored")
 
 
-def stored_segments(folder):
-    dtype, checkpoint = (
-        make_plan(read_config(folder / "config.toml", {})).spec.step_dtype,
-        latest_checkpoint(folder / "checkpoints", print),
-    )
-    return [segment for page in checkpoint.replay_pages(0, 1) for segment in unpack_segments(page, dtype)]
+def stored_replay(folder):
+    checkpoint = latest_checkpoint(folder / "checkpoints", print)
+    spec = replace(make_plan(read_config(folder / "config.toml", {})).spec, reference=checkpoint.reference())
+    return [unpacked(page, spec) for page in checkpoint.replay_pages(spec, 0) if page]
 
 
 @pytest.mark.parametrize(
@@ -82,9 +81,26 @@ def test_a_stored_run_resumes_whole(cli, tmp_path, name, steps, replay_size):
     cli("resume", folder, "--steps", steps + 100)
     after = read_lines(folder / "metrics.jsonl")
     assert after[: len(before)] == before
-    repeated = sum(segment.burn_in for segment in stored_segments(folder))
+    repeated = sum(block.segments["burn_in"].sum() for block in stored_replay(folder))
     assert after[-1]["replay_size"] == replay_size + repeated
     assert after[-1]["updates"] > before[-1]["updates"] > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "checksum"),  # of what release 0.3.2 decodes
+    [
+        ("format-1-run", 573011701),
+        ("format-2-averaged-run", 2701188032),
+        ("format-3-masked-run", 395643688),
+        ("format-3-sac-run", 2146740411),
+        ("0.3.2-discrete-run", 1864178566),
+        ("0.3.2-plain-run", 71295277),
+    ],
+)
+def test_a_stored_replay_has_the_observations_that_it_had(name, checksum):
+    steps = (step for block in stored_replay(STORED / name) for step in block.steps)
+    fields = (step[field].tobytes() for step in steps for field in ("frame", "next_frame", "reward"))
+    assert zlib.crc32(b"".join(fields)) == checksum
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in STORED.glob("*-run")))

@@ -14,8 +14,7 @@ import typer
 from matplotlib.figure import Figure
 
 from brickyard.actors.actor import Actor
-from brickyard.actors.exploration import epsilon_ladder
-from brickyard.core.messages import NotYet, SampleRequest, Weights
+from brickyard.core.messages import NotYet, SampleRequest, Standing, Weights
 from brickyard.learner.hardware import choose_hardware
 from brickyard.learner.learner import Learner
 from brickyard.replay_server.server import ReplayServer
@@ -58,7 +57,7 @@ def estimates(changes: dict[str, Any], seed: int, requests: int) -> list[float]:
     learner = Learner(spec, choose_hardware(spec.settings), 1, time.perf_counter)
     server, actor = ReplayServer(spec, 2, time.perf_counter), Actor(spec, 3, time.perf_counter)
     random = spec.random(1)
-    ladder = epsilon_ladder(spec.settings, 0, 1, 0, 0)  # every action is random, so the actor needs no weights
+    actor.stand(Standing(0, 1, 0, 0))  # every action is random, so the actor needs no weights
     means: list[float] = []
     while len(means) < requests:
         while isinstance(
@@ -66,7 +65,7 @@ def estimates(changes: dict[str, Any], seed: int, requests: int) -> list[float]:
             NotYet,
         ):
             for _ in range(spec.settings.actors.chunk_steps):
-                actor.step(ladder)
+                actor.step()
             server.insert(actor.take_message(), None, 3)
         learner.accept(learner.unpack([reply], random))
         while not learner.needs_data:

@@ -1,15 +1,15 @@
 """The stand-in actor that `fleet` uses. It needs neither torch nor an emulator."""
 
 import time
-from collections.abc import Sequence
 
-from benchmarks.speed.recording import STEP, recorded
-from brickyard.actors.exploration import Epsilons
+import numpy as np
+
+from benchmarks.speed.recording import recorded, unpacked
 from brickyard.cluster import hosts
 from brickyard.cluster.actor_loop import ActorLoop
-from brickyard.core.messages import Ticket, Version
-from brickyard.core.reports import ActorReport, Stopwatch
-from brickyard.core.segments import Segment, pack_segments, unpack_segments
+from brickyard.core.blocks import pack
+from brickyard.core.messages import Standing, Ticket, Version
+from brickyard.core.reports import ActorReport, Stopwatch, episode_dtype
 from brickyard.core.spec import RunSpec
 
 STEPS_PER_SECOND = 100
@@ -23,9 +23,9 @@ class LightActor:
         self.version: Version | None = None
         self.steps = self._sent_steps = self._reported_steps = 0
         self.stopwatch = Stopwatch(time.perf_counter)
-        self._segments = unpack_segments(recorded(spec.settings)[1], STEP)
+        self._block = unpacked(recorded(spec.settings)[1])
         self._random = spec.random(incarnation)
-        self._outbox: list[Segment] = []
+        self._outbox: list[int] = []  # the segments' indices
         self._credit = 0.0
 
     @property
@@ -36,20 +36,23 @@ class LightActor:
     def outbox_steps(self) -> int:
         return self.steps - self._sent_steps
 
-    def step(self, ladder: Epsilons) -> None:
+    def stand(self, standing: Standing) -> None:
+        """Do nothing, as this actor does not explore."""
+
+    def step(self) -> None:
         with self.stopwatch.timing("busy"):
             time.sleep(STEP_SECONDS)
         self._credit += STEPS_PER_SECOND * STEP_SECONDS
         while self._credit > 0:
-            self._outbox.append(segment := self._segments[self._random.integers(len(self._segments))])
-            self._credit -= len(segment.steps)
-            self.steps += len(segment.steps)
+            self._outbox.append(index := int(self._random.integers(len(self._block.segments))))
+            self._credit -= (length := int(self._block.lengths[index]))
+            self.steps += length
 
     def load_weights(self, version: Version, weights: bytes) -> None:
         """Keep only the version. Fetching the weights has already cost the other processes all that it would."""
         self.version = version
 
-    def hold(self, tickets: Sequence[Ticket]) -> None:
+    def hold(self, ticket: Ticket | None) -> None:
         """Do nothing, as a replay buffer gives out no tickets."""
 
     def flush(self) -> None:
@@ -63,11 +66,13 @@ class LightActor:
 
     def take_message(self) -> bytes:
         segments, self._outbox, self._sent_steps = self._outbox, [], self.steps
-        return pack_segments(segments)
+        return pack(self._block.take(np.array(segments))) if segments else b""
 
-    def report(self, ladder: Epsilons, with_observation: bool) -> ActorReport:
+    def report(self, with_observation: bool) -> ActorReport:
         steps, self._reported_steps = self.steps - self._reported_steps, self.steps
-        return ActorReport(self.stopwatch.lap(), steps, [], ladder.values.tolist(), self.version, self._sent_steps)
+        return ActorReport(
+            self.stopwatch.lap(), steps, np.empty(0, episode_dtype(0)), np.zeros(1), self.version, self._sent_steps
+        )
 
 
 class LightHost(hosts.Actor):

@@ -14,14 +14,12 @@ from ale_py import roms
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.speed.learner_alone import our_rate, plain_dqn
-from benchmarks.speed.recording import BREAKOUT, STEP, draw, filled_server, recorded
+from benchmarks.speed.recording import BREAKOUT, draw, filled_server, recorded, unpacked
 from benchmarks.speed.timing import rate, rates
 from brickyard.actors.actor import Actor
 from brickyard.actors.atari import FRAMES_PER_STEP
-from brickyard.actors.environments import make_environments
-from brickyard.actors.exploration import epsilon_ladder
-from brickyard.core.messages import PriorityUpdate
-from brickyard.core.segments import unpack_segments
+from brickyard.actors.opening import make_environments
+from brickyard.core.messages import PriorityUpdate, Standing
 from brickyard.core.settings import LearnerSettings, ReplaySettings, Settings
 from brickyard.learner.batches import SampledBatches
 from brickyard.learner.hardware import choose_hardware
@@ -59,10 +57,10 @@ def acting(seconds: float) -> None:
     settings, count = spec.settings, spec.settings.actors.envs
     envs, actor = make_environments(settings.env, count, settings.atari), Actor(spec, 1, time.perf_counter)
     envs.reset(0)
-    ladder = epsilon_ladder(settings, 0, 1, 0, 0)
+    actor.stand(Standing(0, 1, 0, 0))
 
     def act() -> int:
-        actor.step(ladder)
+        actor.step()
         actor.take_message()
         return count
 
@@ -78,7 +76,7 @@ def acting(seconds: float) -> None:
 def replaying(capacity: int, seconds: float) -> None:
     replay = ReplaySettings(capacity=capacity, warmup_steps=0, samples_per_step=1e6)
     spec, message = recorded(Settings(replay=replay, learner=LearnerSettings(batch_size=512, batches_per_request=4)))
-    server, steps = filled_server(spec, message, capacity), sum(len(c.steps) for c in unpack_segments(message, STEP))
+    server, steps = filled_server(spec, message, capacity), len(unpacked(message).steps)
     last = draw(server)
 
     def sample() -> int:

@@ -12,9 +12,9 @@ from pathlib import Path
 import msgpack
 import numpy as np
 
+from brickyard.core.blocks import Block, concatenate, pack, segment_dtype, step_dtype, unpack
 from brickyard.core.data import Transitions
 from brickyard.core.messages import Sample, SampleRequest, Version, Weights
-from brickyard.core.segments import pack_segments, step_dtype, unpack_segments
 from brickyard.core.settings import Settings
 from brickyard.core.spaces import Spaces
 from brickyard.core.spec import RunSpec
@@ -23,8 +23,11 @@ from brickyard.replay_server.server import ReplayServer
 FILE = Path(__file__).with_name("breakout-recording.bin")
 SEGMENTS = 128
 BREAKOUT = Spaces((84, 84), 4, "uint8", 4)
-STEP = step_dtype(BREAKOUT)
 NO_WEIGHTS = Weights(Version(0, 0), b"")
+
+
+def unpacked(message: bytes) -> Block:
+    return unpack(message, step_dtype(BREAKOUT, compressed=True), segment_dtype(0))
 
 
 def recorded(settings: Settings) -> tuple[RunSpec, bytes]:
@@ -40,7 +43,7 @@ def recorded(settings: Settings) -> tuple[RunSpec, bytes]:
 def filled_server(spec: RunSpec, message: bytes, steps: int) -> ReplayServer:
     """Return a replay shard that has been sent the message often enough to hold at least `steps` steps."""
     server = ReplayServer(spec, 1, time.perf_counter)
-    for _ in range(-(-steps // sum(len(segment.steps) for segment in unpack_segments(message, STEP)))):
+    for _ in range(-(-steps // len(unpacked(message).steps))):
         server.insert(message, None)
     return server
 
@@ -59,10 +62,11 @@ def record(run: Path, file: Path) -> None:
     checkpoint = latest_checkpoint(run / "checkpoints", print)
     if checkpoint is None or checkpoint.spaces != BREAKOUT:
         raise SystemExit(f"{run} is not a Breakout run with a checkpoint")
-    segments = [segment for page in checkpoint.replay_pages(0, 1) for segment in unpack_segments(page, STEP)]
-    chosen = [segments[i] for i in np.random.default_rng(0).permutation(len(segments))[:SEGMENTS]]
-    file.write_bytes(zlib.compress(msgpack.packb([checkpoint.reference().tobytes(), pack_segments(chosen)]), 9))
-    print(f"wrote {len(chosen)} segments to {file}")
+    spec = RunSpec(Settings(), BREAKOUT, checkpoint.reference(), data=Transitions(3))
+    block = concatenate([unpacked(page) for page in checkpoint.replay_pages(spec, 0) if page])
+    chosen = block.take(np.random.default_rng(0).permutation(len(block.segments))[:SEGMENTS])
+    file.write_bytes(zlib.compress(msgpack.packb([checkpoint.reference().tobytes(), pack(chosen)]), 9))
+    print(f"wrote {len(chosen.segments)} segments to {file}")
 
 
 def main() -> None:

@@ -27,7 +27,7 @@ def main(run: Path, rounds: int = 3) -> None:
     before = process.memory_info().rss
     server = ReplayServer(spec, 1, time.perf_counter)
     for _ in range(rounds):
-        for page in checkpoint.replay_pages(0, 1):
+        for page in checkpoint.replay_pages(spec, 0):
             server.restore(page)
     report, grown = server.report().table, process.memory_info().rss - before
     print(f"{report.size:,} steps: {report.bytes / report.size:.0f} B a step counted, {grown / report.size:.0f} by RSS")

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from brickyard.core.blocks import NewSteps
 from brickyard.core.data import Data
-from brickyard.core.segments import NewSteps
 from brickyard.core.settings import AlgorithmSettings
 from brickyard.core.spec import RunSpec
 from brickyard.networks.policies import Policy
@@ -62,6 +62,7 @@ class Trajectories:
     last: Tensor  # [N], the next row does not follow from this one: the episode or the trajectory ended
     columns: Mapping[str, Tensor]  # [N, ...] each, what the policy added
     states: Tensor  # [trajectories, state_size], the policy's recurrent state before each trajectory
+    lengths: Tensor  # [trajectories], on the CPU: the steps of each
 
     def __len__(self) -> int:
         return len(self.rewards)

@@ -20,9 +20,9 @@ from brickyard.algorithms.base import Algorithm, Batch, Begin, Loss
 from brickyard.algorithms.double_dqn import double_values
 from brickyard.algorithms.dqn_priorities import first_errors
 from brickyard.algorithms.quantile_dqn import QuantileNetwork, quantile_loss, quantiles_of
+from brickyard.core.blocks import NewSteps
 from brickyard.core.data import Transitions
 from brickyard.core.errors import BadInput
-from brickyard.core.segments import NewSteps
 from brickyard.core.settings import AlgorithmSettings, setting
 from brickyard.core.spec import RunSpec
 from brickyard.networks.augmentation import add_random_shift

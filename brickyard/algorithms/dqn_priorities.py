@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from brickyard.core.blocks import NewSteps
 from brickyard.core.rewards import error_unit
-from brickyard.core.segments import NewSteps
 
 
 def first_errors(gap_increase: float, scale: tuple[Any, Any, Any] | None, steps: NewSteps) -> np.ndarray:

@@ -7,9 +7,9 @@ import torch
 
 from brickyard.algorithms.base import Algorithm, Batch, SequenceBatch
 from brickyard.algorithms.registry import BUILT_IN, build_algorithm
+from brickyard.core.blocks import Column, action_column, step_dtype
 from brickyard.core.data import Data
 from brickyard.core.errors import BadInput, RunFailed, described
-from brickyard.core.segments import Column, action_column, step_dtype
 from brickyard.core.settings import AlgorithmSection
 from brickyard.core.spec import RunSpec
 from brickyard.networks.policies import Exploration, Policy
@@ -64,7 +64,7 @@ def _columns(policy: Policy, observations: np.ndarray) -> tuple[Column, ...]:
         )
     if policy.state_size and np.shape(step.state) != state.shape:  # type: ignore[arg-type]
         raise ValueError(f"its policy must return a state shaped [batch, {policy.state_size}]")
-    taken = {*Batch._fields, *SequenceBatch._fields, *(step_dtype(policy.spaces).names or ())}
+    taken = {*Batch._fields, *SequenceBatch._fields, *(step_dtype(policy.spaces, compressed=True).names or ())}
     for name, column in step.columns.items():
         if name in taken or not name.isidentifier() or np.shape(column)[:1] != (TRIAL_BATCH,):
             raise ValueError(f"its policy's column {name!r} needs a name of its own, and a row for each observation")

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from brickyard.algorithms.base import Algorithm, Trajectories
+from brickyard.algorithms.returns import discounted_sums
 from brickyard.core.data import Episodes
 from brickyard.core.settings import AlgorithmSettings, setting
 from brickyard.core.spec import RunSpec
@@ -36,12 +36,9 @@ class Steps(NamedTuple):
     returns: Tensor  # [B], standardised
 
 
-def rewards_to_go(rewards: np.ndarray, terminal: np.ndarray, gamma: float) -> np.ndarray:
+def rewards_to_go(rewards: Tensor, terminal: Tensor, gamma: float) -> Tensor:
     """Return for each step the discounted sum of its reward and the later ones, up to the next terminal step."""
-    returns, following = np.empty(len(rewards)), 0.0
-    for step in reversed(range(len(rewards))):
-        returns[step] = following = float(rewards[step]) + (0.0 if terminal[step] else gamma * following)
-    return returns
+    return discounted_sums(rewards, gamma * (~terminal).to(rewards.dtype))
 
 
 class PolicyGradient(Algorithm):
@@ -70,8 +67,7 @@ class PolicyGradient(Algorithm):
 
     def minibatches(self, data: Trajectories) -> Iterator[Steps]:
         terminal = (data.discounts == 0) | data.last
-        to_go = rewards_to_go(self.centred(data).numpy(force=True), terminal.numpy(force=True), self.settings.gamma)
-        returns = self.standardise(torch.from_numpy(to_go).to(data.rewards.device))
+        returns = self.standardise(rewards_to_go(self.centred(data), terminal, self.settings.gamma))
         for rows in torch.arange(len(data)).split(self.spec.settings.learner.batch_size):
             yield Steps(data.observations(rows), data.actions[rows], returns[rows])
 

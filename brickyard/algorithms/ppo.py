@@ -5,7 +5,6 @@ This file uses only Brickyard's public names, so a copy of it is a place to star
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -24,6 +23,7 @@ from brickyard import (
     RunSpec,
     StochasticPolicy,
     Trajectories,
+    discounted_sums,
     setting,
 )
 
@@ -33,7 +33,7 @@ TINY = 1e-8
 
 @dataclass(frozen=True)
 class PPOSettings(AlgorithmSettings):
-    rollouts_per_update: int = setting(16, "Rollouts in an update, each from one environment.", ge=1, le=100_000)
+    rollouts_per_update: int = setting(16, "Rollouts in an update, each from one environment.", ge=1, le=2**20)
     rollout_steps: int = setting(128, "Steps in a rollout.", ge=1, le=100_000)
     max_lag: int = setting(
         1, "How many updates old a rollout's weights may be. With 0 the actors and the learner take turns.", ge=0, le=16
@@ -80,10 +80,7 @@ def gae(rewards: Tensor, discounts: Tensor, values: Tensor, next_values: Tensor,
 
     The sum stops at each `last` step, which still bootstraps unless its discount is 0.
     """
-    advantages, carried = (rewards + discounts * next_values - values).tolist(), (lam * discounts * ~last).tolist()
-    for step in reversed(range(len(advantages) - 1)):
-        advantages[step] += carried[step] * advantages[step + 1]
-    return rewards.new_tensor(advantages)
+    return discounted_sums(rewards + discounts * next_values - values, lam * discounts * ~last)
 
 
 def common_error(rewards: Tensor, discounts: Tensor, values: Tensor, next_values: Tensor) -> Tensor:
@@ -107,9 +104,10 @@ def sequences(last: Tensor, most_steps: int) -> tuple[Tensor, Tensor]:
 
     No sequence continues past a `last` row.
     """
-    ends = (last.nonzero()[:, 0] + 1).tolist()
-    starts = [row for start, end in pairwise([0, *ends]) for row in range(start, end, most_steps)]
-    return torch.tensor(starts), torch.tensor([*starts, len(last)]).diff()
+    rows = torch.arange(len(last))
+    began = (rows * last.roll(1)).cummax(0).values
+    starts = rows[(rows - began) % most_steps == 0]
+    return starts, starts.diff(append=torch.tensor([len(last)]))
 
 
 class PPO(Algorithm):
@@ -152,11 +150,16 @@ class PPO(Algorithm):
         log_probs, values, next_values, states = self.review(data)
         columns = data.actions, log_probs, *self.targets(data, log_probs, values, next_values)
         # Equal parts, so that no step of the optimiser rests on a few samples left over.
-        parts = -(-len(data) // self.spec.settings.learner.batch_size)
+        # A batched simulator's rollouts may be a little short. Some steps then go twice, to keep one shape.
+        full = len(data.lengths) * self.settings.rollout_steps
+        parts = -(-full // self.spec.settings.learner.batch_size)
         if states is None:
             for _ in range(self.settings.epochs):
-                order = torch.randperm(len(data))
-                dealt = (each.tensor_split(parts) for each in (order, *(column[order] for column in columns)))
+                order = torch.randperm(len(data)).repeat(-(-full // len(data)))[:full]
+                dealt = (
+                    each.tensor_split(parts)
+                    for each in (order, *(column.index_select(0, order.to(column.device)) for column in columns))
+                )
                 for rows, *others in zip(*dealt, strict=True):
                     yield Minibatch(data.observations(rows), *others)
             return
@@ -200,13 +203,14 @@ class PPO(Algorithm):
 
         Return the features with the LSTM's outputs appended, and the states before and after each step.
         """
+        real = torch.arange(int(data.lengths.max())) < data.lengths[:, None]
+        padded = real.flatten().cumsum(0).view_as(real) - 1  # a shorter rollout repeats its last step
         state, steps = data.states, []
-        rollouts = (column.unflatten(0, (len(state), -1)).split(1, 1) for column in (features, data.ended))
-        for now, ended in zip(*rollouts, strict=True):
+        for now, ended in zip(features[padded].split(1, 1), data.ended[padded].split(1, 1), strict=True):
             recalled, after = self.online.remember(now, state)
             steps.append((recalled[:, 0], state, after))
             state = after * ~ended
-        features, before, after = (torch.stack(column, 1).flatten(0, 1) for column in zip(*steps, strict=True))
+        features, before, after = (torch.stack(column, 1)[real] for column in zip(*steps, strict=True))
         return features, before, after
 
     @torch.no_grad()

@@ -15,7 +15,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from brickyard.core.errors import BadInput, RunFailed
 from brickyard.core.files import replacing
 from brickyard.reports.display import PLAIN_LINE_SECONDS
-from brickyard.reports.evaluation import MOST_PLAYERS, Episode, play, summarise
+from brickyard.reports.evaluation import Episode, play, summarise
 from brickyard.reports.screens import VIDEOS, Window, WindowClosed
 from brickyard.runs.config import validate
 from brickyard.runs.trained_policy import TrainedPolicy
@@ -49,9 +49,7 @@ def evaluate(policy: TrainedPolicy, changes: dict[str, Any], video: Path | None,
                 window.show(image, per_second)
             return first_episode or render
 
-        playing = play(
-            policy, settings.evaluation, settings.seed, watch if film or window else None, 1 if render else MOST_PLAYERS
-        )
+        playing = play(policy, settings.evaluation, settings.seed, watch if film or window else None, render)
         with suppress(WindowClosed):
             episodes.extend(_with_progress(playing, settings.evaluation.episodes))
         if not episodes:

@@ -31,10 +31,10 @@ class ActorLoop:
         self._shards: Shards = {}
         self._needs_permission = spec.settings.replay.pause_actors
         self._incarnation = incarnation
-        self._message_steps = spec.settings.actors.envs * spec.settings.actors.chunk_steps
+        self._message_steps = spec.settings.actors.envs * spec.segment_steps
         self._turn = incarnation  # picks the next shard; actors begin at different ones
         self._call: tuple[int, Any] | None = None  # the shard that was called, and the pending call
-        self._carrying = False  # whether that call holds segments
+        self._carrying = False  # whether that call holds a block
         self._play_until: float | None = None
         self._refusals = 0  # consecutive replies of "pause"; each makes the next sleep longer
         self._queued = spec.data.max_lag is not None  # a queue waits by itself before it says "pause"
@@ -47,6 +47,7 @@ class ActorLoop:
         """Play and send for `control.seconds`, or hand in everything if told to leave. Return the actor's report."""
         if control.shards is not None:
             self._shards = control.shards
+        self.actor.stand(control.standing)
         if control.leave:
             self._hand_in(control)
         deadline = time.monotonic() + control.seconds
@@ -54,7 +55,7 @@ class ActorLoop:
             if self._call:
                 self._listen(control, control.seconds)
             elif self._play_until is not None and self.actor.steps < control.most_steps:
-                self.actor.step(control.ladder)
+                self.actor.step()
                 full = self.actor.outbox_steps >= self._message_steps
                 if full or time.monotonic() >= self._play_until or not self.actor.can_play:
                     self._play_until = None
@@ -62,7 +63,7 @@ class ActorLoop:
                 self._send()
             else:
                 time.sleep(control.poll_seconds)
-        return self.actor.report(control.ladder, control.show)
+        return self.actor.report(control.show)
 
     def _send(self) -> None:
         """Send the outbox to the next shard. An empty message only asks for permission to play."""
@@ -85,7 +86,7 @@ class ActorLoop:
         self._call = None
         if not reply.permit.pause and reply.weights:
             self._load(reply.weights)
-        self.actor.hold(reply.permit.tickets)
+        self.actor.hold(reply.permit.ticket)
         if reply.permit.pause or not self.actor.can_play:
             self._turn += 1
             self._refusals = 0 if has_waited else min(self._refusals + 1, LONGEST_SLEEP_POLLS)
@@ -93,7 +94,7 @@ class ActorLoop:
                 time.sleep(self._refusals * control.poll_seconds / max(1, len(self._shards)))
             return
         self._turn += self._carrying
-        # The next segments go to the next shard, so the permission to play must come from that shard.
+        # The next block goes to the next shard, so the permission to play must come from that shard.
         if not (self._carrying and self._needs_permission and len(self._shards) > 1):
             self._refusals = 0
             self._play_until = time.monotonic() + control.play_seconds

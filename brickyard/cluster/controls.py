@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from brickyard.actors.exploration import Epsilons
+from brickyard.core.messages import Standing
 
 Shards = dict[int, Any]  # the Ray handles of the shards that are ready, by incarnation
 
@@ -24,7 +24,7 @@ class ActorControl:
 
     seconds: float
     shards: Shards | None  # None if they are the same as in the last call: handles are slow to send
-    ladder: Epsilons
+    standing: Standing
     most_steps: float  # it plays up to this count since its start, so that the run keeps to its limit
     play_seconds: float  # time between its messages, unless the outbox fills sooner
     poll_seconds: float  # how long it sleeps when it may not play

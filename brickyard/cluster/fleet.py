@@ -135,7 +135,7 @@ class Fleet:
     def _building_seconds(self) -> float:
         """Estimate how long an actor takes to make its environments, from the driver's own trial."""
         spec = self._run.spec
-        return spec.build_seconds * spec.data.most_in_play(spec.settings.actors.envs)
+        return spec.build_seconds * (1 if spec.batched else spec.data.most_in_play(spec.settings.actors.envs))
 
     def _release(self, worker: Worker, process: Process) -> None:
         """End a process. An actor first closes its environments, which may hold a licence or a process."""
@@ -229,7 +229,7 @@ class Fleet:
             yield [handle.start.remote(spec, process.incarnation, state, run.initial.weights)]
             return
         yield [handle.start.remote(run.spec, process.incarnation)]
-        saved = checkpoint and checkpoint.replay_pages(worker.index, len(self.shards))
+        saved = checkpoint and checkpoint.replay_pages(run.spec, worker.index)
         while saved and (pages := (yield from self._read(lambda: list(islice(saved, PAGES_IN_FLIGHT))))):
             yield [handle.restore.remote(*split(page)) for page in pages]
 

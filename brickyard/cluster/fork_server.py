@@ -40,7 +40,7 @@ LONGEST_FOLDER_BYTES = 80  # the path of a socket in it must stay under 108
 MODULES = (
     "ray._private.workers.default_worker",
     "brickyard.actors.actor",
-    "brickyard.actors.environments",
+    "brickyard.actors.opening",
     "brickyard.algorithms.registry",
     "brickyard.cluster.learner_loop",
     "brickyard.cluster.queue_host",

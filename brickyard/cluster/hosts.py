@@ -93,7 +93,7 @@ class Actor(Host):
         with stalls.handling(max(0.6 * silence, silence - STALL_MARGIN_SECONDS), _break_off):
             report = self.loop.run_for(control)
         self._add_cpu_time(report.times)
-        epsilons = f"epsilon {min(report.epsilons):.3g} to {max(report.epsilons):.3g}"
+        epsilons = f"epsilon {report.epsilons.min():.3g} to {report.epsilons.max():.3g}"
         weights = f"weights of update {report.version.update:,}" if report.version else "no weights yet"
         self._every_few_seconds(report.times, f"{self.loop.actor.steps:,} steps, {epsilons}, {weights}")
         return report

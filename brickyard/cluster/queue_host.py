@@ -12,11 +12,9 @@ from dataclasses import replace
 from brickyard.cluster import hosts
 from brickyard.cluster.shipping import CodeLocation
 from brickyard.core.messages import InsertReply, NotYet, SampleRequest, Served, Version, Weights
-from brickyard.core.segments import pack_segments
 
 HOLD_SECONDS = 0.25
 MOST_CALLS = 100_000  # calls at a time: each actor may have one waiting, and the driver's must still get in
-NO_SEGMENTS = pack_segments([])
 
 
 class News:
@@ -47,10 +45,10 @@ class ReplayServer(hosts.ReplayServer):
 
     async def insert(self, message: bytes, version: Version | None, actor: int) -> InsertReply:  # type: ignore[override]
         reply, deadline = self.server.insert(message, version, actor), time.monotonic() + HOLD_SECONDS
-        if message != NO_SEGMENTS:
+        if message:
             self._for_learner.tell()
         while reply.permit.pause and await self._for_actors.comes_by(deadline):
-            reply = self.server.insert(NO_SEGMENTS, version, actor)
+            reply = self.server.insert(b"", version, actor)
         return reply
 
     async def sample(self, request: SampleRequest) -> Served | NotYet:  # type: ignore[override]

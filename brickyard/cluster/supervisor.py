@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from brickyard.actors.exploration import epsilon_ladder
 from brickyard.cluster.controls import ActorControl, LearnerControl
 from brickyard.cluster.fleet import Fleet
 from brickyard.cluster.pages import PIECES
 from brickyard.cluster.spare_cpus import smoothed
 from brickyard.cluster.worker import Worker
+from brickyard.core.messages import Standing
 from brickyard.replay_server.pages import Page, pages
 from brickyard.runs.folder import Status
 from brickyard.training.backend import Submit
@@ -37,7 +37,7 @@ def call_seconds(actors: int) -> float:
 
 
 def message_seconds(actors_per_shard: float) -> float:
-    """Return how long an actor plays between messages, since a call costs far more than the segments in it.
+    """Return how long an actor plays between messages, since a call costs far more than the steps in it.
 
     Unless outboxes fill sooner, a shard then hears 25 messages a second, and at most 100.
     """
@@ -138,22 +138,24 @@ class Supervisor:
         """Top up each actor's queue of calls. Actors whose index is `actors` or more are told to leave."""
         run, fleet, settings = self._run, self._fleet, self._run.settings
         seconds = self._capped(call_seconds(settings.actors.count))
-        # The ladder is spread over the actors that found a place, so it has both its ends on any cluster.
+        # Only actors that found a place are ranked, so that exploration has its whole range on any cluster.
         ranks = {worker.index: rank for rank, worker in enumerate(w for w in fleet.actors[:actors] if w.placed)}
         players = max(1, len(ranks))
         paces = message_seconds(players / len(fleet.shards)), max(0.05, players / 500)
-        at_once = run.spec.data.most_in_play(players)
+        at_once = (
+            run.spec.data.most_in_play(players * (rows := settings.actors.envs if run.spec.batched else 1)) // rows
+        )
         steps_each = math.inf if settings.steps is None else (settings.steps - run.totals.steps) / at_once
         for worker in fleet.actors:
             while (process := worker.ready) and process.farewell is None and len(process.calls) < QUEUED_CALLS:
                 leave = worker.index not in ranks
                 rank = ranks.get(worker.index, 0)
-                ladder = epsilon_ladder(settings, rank, players, run.totals.steps, run.totals.updates)
+                standing = Standing(rank, players, run.totals.steps, run.totals.updates)
                 shards = fleet.shards_of(rank, players)
                 news = None if shards.keys() == process.shards_told else shards
                 process.shards_told = frozenset(shards)
                 show = rank == 0 and run.wants_frames
-                control = ActorControl(seconds, news, ladder, process.steps + steps_each, *paces, leave, show)
+                control = ActorControl(seconds, news, standing, process.steps + steps_each, *paces, leave, show)
                 process.calls.append(process.handle.run_for.remote(control))
                 process.farewell = process.calls[-1] if leave else None
 
@@ -166,7 +168,7 @@ class Supervisor:
             process.steps += answer.steps
             process.load = smoothed(process.load, answer.times["cpu"], answer.times["total"])
             process.details = {
-                "epsilons": answer.epsilons,
+                "epsilons": answer.epsilons.tolist(),
                 "weights_version": answer.version,
                 "steps": process.steps,
                 "sent_steps": answer.sent_steps,

@@ -7,9 +7,15 @@ stored word together with its position is called a patch.
 Pure noise takes a quarter more space than raw frames (half more for very large ones), plus the key frame.
 """
 
+import itertools
+
 import numpy as np
 
+from brickyard.core.ragged import as_objects, firsts, slices, spans
+
 WORD_BYTES = 8
+KEY_SAMPLES = 15  # how many of a chunk's frames, evenly spaced, its key frame is made from
+GROUP_WORDS = 2**16  # chunks are encoded in groups of about this size, which stay in the CPU's cache
 
 
 class Codec:
@@ -21,22 +27,38 @@ class Codec:
         position = "<u2" if max_frames * self.frame_words <= 2**16 else "<u4"
         self.patch_dtype = np.dtype([("position", position), ("word", "<i8")])
 
-    def encode(self, frames: np.ndarray) -> tuple[bytes, np.ndarray]:
-        """Compress frames [F, ...] into patches and F + 1 bounds.
+    def encode(self, frames: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Compress each chunk `frames[start : start + count]`. Return each one's patches as bytes, and their bounds.
 
-        Patches `[:bounds[0]]` make the key and `[bounds[f]:bounds[f + 1]]` make frame f from it. The position of a
-        frame's patch counts words from the start of the chunk, so any run of frames is one self-describing slice.
+        A chunk has `count + 1` bounds, and those of all chunks lie end to end. Its patches `[:bounds[0]]` make the key,
+        and `[bounds[f]:bounds[f + 1]]` make frame f from that. The position of a frame's patch counts words from the
+        start of the chunk, so any run of frames is one self-describing slice.
         """
-        words = self._words(frames)
+        words, group = self._words(frames), firsts(counts) * self.frame_words // GROUP_WORDS
+        edges = [0, *(np.flatnonzero(np.diff(group)) + 1).tolist(), len(counts)]
+        parts = [self._encode(words, starts[a:b], counts[a:b]) for a, b in itertools.pairwise(edges)]
+        patches, bounds = map(np.concatenate, zip(*parts, strict=True))
+        return patches, bounds
+
+    def _encode(self, words: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # If a word has the same value in most frames, that is its median. So the key is the scene without sprites.
-        key = np.sort(words, axis=0)[len(words) // 2]
-        in_key = np.flatnonzero(key != self.reference_words)
-        in_frames = np.flatnonzero(words != key)
-        patches = np.empty(len(in_key) + len(in_frames), self.patch_dtype)
-        patches["position"] = np.concatenate([in_key, in_frames])
-        patches["word"] = np.concatenate([key[in_key], words.ravel()[in_frames]])
-        bounds = len(in_key) + np.searchsorted(in_frames, np.arange(len(words) + 1) * self.frame_words)
-        return patches.tobytes(), bounds
+        samples = min(KEY_SAMPLES, int(counts.max()))
+        sampled = starts[:, None] + (2 * np.arange(samples) + 1) * counts[:, None] // (2 * samples)
+        keys = np.sort(words[sampled], axis=1)[:, samples // 2]
+        # The table has a line for each chunk's key, followed by one for each of its frames.
+        lines, key_lines = counts + 1, firsts(counts + 1)
+        table, against = words[spans(starts - 1, lines)], keys.repeat(lines, 0)
+        table[key_lines], against[key_lines] = keys, self.reference_words
+        changed = np.flatnonzero(table != against)
+        edges = np.searchsorted(changed, np.arange(len(table) + 1) * self.frame_words)
+        origins = (key_lines + 1).repeat(lines)
+        origins[key_lines] = key_lines
+        patches = np.empty(len(changed), self.patch_dtype)
+        patches["position"] = changed - (origins * self.frame_words).repeat(np.diff(edges))
+        patches["word"] = table.ravel()[changed]
+        begins, ends = (edges[line] * self.patch_dtype.itemsize for line in (key_lines, key_lines + lines))
+        pieces = as_objects(slices(itertools.repeat(patches.tobytes()), begins, ends), len(counts))
+        return pieces, edges[1:] - edges[key_lines].repeat(lines)
 
     def _words(self, frames: np.ndarray) -> np.ndarray:
         raw = np.ascontiguousarray(frames).reshape(len(frames), -1).view(np.uint8)

@@ -29,17 +29,27 @@ def if_newer(weights: Weights | None, than: Version | None) -> Weights | None:
 
 
 class Ticket(NamedTuple):
-    """Permission for an actor to play one rollout or episode, with weights of this version or a newer one."""
+    """Permission for an actor to play a trajectory in so many rows, with weights of this version or newer."""
 
     version: Version
     number: int
+    rows: int
+
+
+class Standing(NamedTuple):
+    """An actor's place among the actors, and how far the run has come. How much it explores follows from these."""
+
+    rank: int
+    actors: int
+    steps: int
+    updates: int
 
 
 class Permit(NamedTuple):
     """A shard's instruction to an actor: whether to pause and, for a queue, which trajectories it may play."""
 
     pause: bool
-    tickets: tuple[Ticket, ...] = ()  # all that the actor now holds, so a lost reply does no harm
+    ticket: Ticket | None = None  # in every reply until it has been played, so a lost reply does no harm
 
 
 @dataclass(frozen=True)
@@ -71,7 +81,7 @@ class SampleRequest:
 
 @dataclass(frozen=True)
 class Sample:
-    """N transitions drawn from one shard, with their frames still compressed."""
+    """N transitions drawn from one shard, with any compressed frames still so."""
 
     shard: int  # the shard's incarnation
     keys: np.ndarray  # [N] step ids
@@ -87,14 +97,14 @@ class SequenceSample:
     shard: int
     keys: np.ndarray  # [N] ids of the sequences' first steps
     probabilities: np.ndarray  # [N]
-    segments: bytes  # packed, one for each sequence
+    block: bytes  # packed, with a segment for each sequence
 
 
 @dataclass(frozen=True)
 class Dequeued:
     """The trajectories for one on-policy update."""
 
-    segments: bytes  # packed, trajectory after trajectory
+    blocks: list[bytes]  # packed, and each sorted by row
 
 
 @dataclass(frozen=True)

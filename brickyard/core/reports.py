@@ -44,17 +44,14 @@ class Stopwatch:
         return times
 
 
-@dataclass(frozen=True)
-class Episode:
-    """The outcome of one finished episode."""
+def episode_dtype(info_keys: int) -> np.dtype:
+    """Return the structured dtype of a finished episode's outcome.
 
-    score: float
-    length: int
-    epsilon: float
-    truncated: bool
-    scored: bool  # played by one of the low-epsilon environments, whose episodes make the run's score
-    at_step: int  # how many of its report's steps had been played when it ended
-    info: dict[str, float] = field(default_factory=dict)  # the values of `metrics.info_keys`
+    It is `scored` if one of the least exploring rows played it, whose episodes make the run's score. `at_step` is how
+    many of its report's steps had been played when it ended. `info` has the values of `metrics.info_keys`, or NaN.
+    """
+    fields = {"score": float, "length": int, "epsilon": float, "scored": bool, "truncated": bool, "at_step": int}
+    return np.dtype([*fields.items(), ("info", float, (info_keys,))])
 
 
 @dataclass(frozen=True)
@@ -63,8 +60,8 @@ class ActorReport:
 
     times: Times
     steps: int
-    episodes: list[Episode]
-    epsilons: list[float]
+    episodes: np.ndarray  # of `episode_dtype`, oldest first
+    epsilons: np.ndarray  # of its rows, or of an even sample of them
     version: Version | None
     sent_steps: int  # steps sent to the replay since the actor started
     observation: np.ndarray | None = None  # an observation that it is about to act on, if one was requested

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from brickyard.core.user_code import modules_in
 
-MAX_ACTORS = 4096
+MAX_ACTORS, MAX_ROWS = 4096, 2**16
 TORSOS = ("small-cnn", "nature-cnn", "mlp")
 OPTIONAL_KEYS = "optional keys"  # lists the keys of an `algorithm` table to drop if the algorithm lacks them
 
@@ -36,7 +36,8 @@ class Section:
 @dataclass(frozen=True)
 class EnvSettings(Section):
     id: str = setting(
-        "BreakoutNoFrameskip-v4", "A Gymnasium id, or `module:Name` for an id, class or function in that module."
+        "BreakoutNoFrameskip-v4",
+        "A Gymnasium id, `module:Name` for an id, class or function in that module, or `envpool:ID`.",
     )
     kwargs: dict[str, Any] = table("Arguments for `gymnasium.make`, or for that class or function.")
     wrappers: tuple[str | dict[str, Any], ...] = setting(
@@ -45,6 +46,7 @@ class EnvSettings(Section):
         "arguments.",
     )
     action_masks: bool = setting(True, "Take only the actions that the environment's masks allow, if it has masks.")
+    batched: bool = setting(False, "Use the batched form of a Gymnasium id, its `vector_entry_point`.")
     action_scale: float | None = setting(
         None,
         "The size of a typical continuous action. Unset: half the range, unless a trial finds far less of it useful.",
@@ -71,7 +73,8 @@ class EnvSettings(Section):
         Any text argument with a colon counts, because some environments take the id of another.
         """
         texts = [value for value in self.kwargs.values() if isinstance(value, str)]
-        return modules_in([self.id, *texts, *(name for name, _ in self.wrapper_calls)])
+        own = [] if self.id.startswith("envpool:") else [self.id]
+        return modules_in([*own, *texts, *(name for name, _ in self.wrapper_calls)])
 
 
 @dataclass(frozen=True)
@@ -169,7 +172,12 @@ class ExplorationSettings(Section):
 @dataclass(frozen=True)
 class ActorSettings(Section):
     count: int = setting(2, "Actor processes.", ge=1, le=MAX_ACTORS)
-    envs: int = setting(16, "Environments that each actor steps with one forward pass.", ge=1, le=1024)
+    envs: int = setting(
+        16,
+        "Copies that each actor steps with one forward pass: at most 1,024, unless they are a batched simulator.",
+        ge=1,
+        le=MAX_ROWS,
+    )
     chunk_steps: int = setting(
         32, "Steps of one environment in a segment, which are compressed together.", ge=1, le=1024, fixed=True
     )

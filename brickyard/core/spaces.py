@@ -11,6 +11,7 @@ import numpy as np
 SMALLEST_IMAGE_SIDE = 36  # below this the three convolutions leave no pixel
 SMALLEST_ENCODED_SIDE = 16  # a smaller image or board is learnt as well from a flat vector
 UNBOUNDED = 1e30  # a bound at least this large counts as no bound
+Rows = tuple[int, ...]  # the shape of a batch: () for a single observation, or else (its size,)
 
 
 @dataclass(frozen=True)
@@ -23,17 +24,21 @@ class Part:
     classes: tuple[int, ...] = ()  # the number of classes of each categorical variable
     starts: tuple[int, ...] = ()  # the value of each variable's first class
 
-    def flatten(self, observation: Any, dtype: type = np.float32) -> np.ndarray:
-        """Take this part out of a whole observation, and return it as a vector [size]."""
-        values = np.ravel(reduce(getitem, self.path, observation))
+    def flatten(self, observation: Any, rows: Rows = (), dtype: type = np.float32) -> np.ndarray:
+        """Take this part out of a whole observation, and return it as a vector [*rows, size]."""
+        values = np.asarray(reduce(getitem, self.path, observation))
+        if values.shape[: len(rows)] != rows:
+            raise ValueError(f"{list(self.path)} is shaped {values.shape}, in a batch of {rows[0]}")
         if not self.classes:
-            return values.astype(dtype).reshape(self.size) * np.float32(self.scale)
-        chosen = values.reshape(len(self.classes)) - self.starts
-        if ((chosen < 0) | (chosen >= self.classes)).any():
-            raise ValueError(f"{values.tolist()} is outside its space")
-        flat = np.zeros(self.size, np.float32)
-        flat[np.cumsum(self.classes) - self.classes + chosen] = 1
-        return flat
+            return values.astype(dtype).reshape(*rows, self.size) * np.float32(self.scale)
+        chosen = values.reshape(-1, len(self.classes)) - self.starts
+        if len(chosen) != math.prod(rows):
+            raise ValueError(f"{list(self.path)} has {values.size} values")
+        if (outside := (chosen < 0) | (chosen >= self.classes)).any():
+            raise ValueError(f"{(chosen + self.starts)[outside.any(1)][0].tolist()} is outside its space")
+        flat = np.zeros((len(chosen), self.size), np.float32)
+        flat[np.arange(len(chosen))[:, None], np.cumsum(self.classes) - self.classes + chosen] = 1
+        return flat.reshape(*rows, self.size)
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,7 @@ class Choices:
     starts: tuple[int, ...]
 
     def legal(self, action: np.ndarray) -> np.ndarray:
-        return (action + self.starts).astype(self.dtype).reshape(self.shape)
+        return (action + self.starts).astype(self.dtype).reshape(action.shape[:-1] + self.shape)
 
 
 class ImageShape(NamedTuple):
@@ -203,13 +208,13 @@ class Spaces:
         """The image's shape if an observation is one uint8 image large enough for the Atari CNNs, and else None."""
         return ImageShape.of(self.observation_shape, SMALLEST_IMAGE_SIDE) if self.dtype == "uint8" else None
 
-    def as_array(self, observation: Any) -> np.ndarray:
+    def as_array(self, observation: Any, rows: Rows = ()) -> np.ndarray:
         """Turn an observation, as the environment gives it, into a new array for the networks. It has no mask yet."""
         if self.origin:
-            shape = self.frame_shape if self.parts else np.shape(observation)
-            return (self.exact_numbers(observation) - self._origin).astype(np.float32).reshape(shape)
+            shape = (*rows, *self.frame_shape) if self.parts else np.shape(observation)
+            return (self.exact_numbers(observation, rows) - self._origin).astype(np.float32).reshape(shape)
         if self.parts:
-            return np.concatenate([part.flatten(observation) for part in self.parts])
+            return np.concatenate([part.flatten(observation, rows) for part in self.parts], -1)
         if self.dtype != "uint8":
             return np.array(observation, self.dtype, order="C")
         given = np.asarray(observation)
@@ -225,11 +230,12 @@ class Spaces:
             index -= part.size
         return f"index {index}"
 
-    def exact_numbers(self, observation: Any) -> np.ndarray:
+    def exact_numbers(self, observation: Any, rows: Rows = ()) -> np.ndarray:
         """Return an observation's numbers as a flat float64 array, with no origin taken off."""
         if self.parts:
-            return np.concatenate([part.flatten(observation, np.float64) for part in self.parts], dtype=np.float64)
-        return np.array(observation, np.float64).ravel()
+            flat = [part.flatten(observation, rows, np.float64) for part in self.parts]
+            return np.concatenate(flat, -1, dtype=np.float64)
+        return np.array(observation, np.float64).reshape(*rows, -1)
 
     @cached_property
     def _origin(self) -> np.ndarray:
@@ -243,36 +249,41 @@ class Spaces:
         fits = len(other.origin) == math.prod(self.unmasked.frame_shape)
         return replace(self, origin=other.origin if fits else (), bounds=bounds)
 
-    def as_mask(self, mask: Any) -> np.ndarray:
-        """Check an environment's action mask, and return it as booleans [outputs].
+    def as_mask(self, mask: Any, rows: Rows = ()) -> np.ndarray:
+        """Check an environment's action mask, and return it as booleans [*rows, outputs].
 
         With several choices, the mask may be one flat array or a sequence with an array for each choice. A choice with
         no legal option is one that the environment ignores, so its first option is allowed, as in Gymnasium.
         """
-        each_apart = self.choices and isinstance(mask, tuple | list)
-        flat = np.concatenate([np.ravel(part) for part in mask]) if each_apart else np.ravel(mask)
-        if self.choices and self.actions > 1 and self._is_joint(mask, flat.size):
+        each_apart = self.choices and isinstance(mask, tuple if rows else tuple | list)
+        parts = [np.asarray(part) for part in (mask if each_apart else [mask])]
+        is_batch = all(part.shape[: len(rows)] == rows for part in parts)
+        flat = np.concatenate([part.reshape(*rows, -1) for part in parts], -1) if is_batch else np.zeros(0)
+        if self.choices and self.actions > 1 and self._is_joint(mask, flat.shape[-1], rows):
             raise ValueError(
                 f"a mask shaped {self.choices.counts} could be over the combinations of the choices, which needs one "
                 "Discrete action; give a mask for each choice as a tuple, or end to end"
             )
-        if flat.size != self.outputs or not ((flat == 0) | (flat == 1)).all():
-            each = "option of each choice" if self.choices else "action"
+        if flat.shape[-1] != self.outputs or not (flat.dtype == bool or ((flat == 0) | (flat == 1)).all()):
+            each = ("option of each choice" if self.choices else "action") + " in each row" * bool(rows)
             raise ValueError(f"an action mask must be {self.outputs} booleans, one for each {each}, not {mask!r:.200}")
         flat = flat.astype(bool)
         if self.choices:
-            flat[self.first_outputs] |= ~np.logical_or.reduceat(flat, self.first_outputs)
+            flat[..., self.first_outputs] |= ~np.logical_or.reduceat(flat, self.first_outputs, -1)
         return flat
 
-    def _is_joint(self, mask: Any, size: int) -> bool:
+    def _is_joint(self, mask: Any, size: int, rows: Rows) -> bool:
         """Return whether a mask is shaped as if it had an entry for each combination of the choices."""
         assert self.choices
-        counts = self.choices.counts
-        return size == math.prod(counts) and not isinstance(mask, tuple) and np.array(mask, object).shape == counts
+        if size != math.prod(counts := self.choices.counts) or isinstance(mask, tuple):
+            return False
+        return (mask if isinstance(mask, np.ndarray) else np.array(mask, object)).shape == (*rows, *counts)
 
-    def allows(self, mask: np.ndarray, action: np.ndarray) -> bool:
-        """Return whether a flat mask allows an action that is counted from 0."""
-        return bool(mask[self.first_outputs + action].all())
+    def allows(self, masks: np.ndarray, actions: np.ndarray) -> Any:
+        """Return whether a flat mask allows an action that is counted from 0; or for a batch, whether each does."""
+        if masks.ndim == 1:
+            return masks[self.first_outputs + actions].all()
+        return np.take_along_axis(masks, self.first_outputs + actions.reshape(len(masks), -1), 1).all(1)
 
     @property
     def first_actions(self) -> Any:
@@ -284,10 +295,10 @@ class Spaces:
         """The index at which each choice's options begin in a flat mask."""
         return np.cumsum((0, *self.choices.counts[:-1])) if self.choices else np.zeros(1, np.intp)
 
-    def legal(self, action: Any) -> Any:
-        """Convert an action from the form that networks give to the form that the environment takes."""
+    def legal(self, actions: np.ndarray) -> np.ndarray:
+        """Convert a batch of actions from the form that networks give to the form that the environment takes."""
         kind = self.bounds or self.choices
-        return kind.legal(action) if kind else int(action) + self.first_action
+        return kind.legal(actions) if kind else actions.astype(np.int64) + self.first_action
 
     def random_actions(self, observations: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Return a uniformly random legal action for each observation, in the form that networks give."""

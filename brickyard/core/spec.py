@@ -4,11 +4,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from brickyard.core.blocks import MOST_PLAIN_BYTES, Column, segment_dtype, step_dtype
 from brickyard.core.codec import Codec
-from brickyard.core.data import Data, Transitions
-from brickyard.core.segments import Column, step_dtype
+from brickyard.core.data import Data, Sequences, Transitions
 from brickyard.core.settings import AlgorithmSection, Settings
 from brickyard.core.spaces import Spaces
+
+MOST_HELD_STEPS = 2**13  # about how many transitions of vectors a batched simulator's actor holds back
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class RunSpec:
     replay_bytes: int = 0  # the ceiling over all shards
     build_seconds: float = field(default=0.0, kw_only=True)  # to make one environment and reset it
     env_draws_from_torch: bool = field(default=False, kw_only=True)  # it uses torch's global generator
+    batched: bool = field(default=False, kw_only=True)  # an actor's rows are one simulator, and move only together
+    env_runs_alone: bool = field(default=False, kw_only=True)  # a process can hold only one copy, or one batch
     # The remaining fields are filled in from the algorithm, once it has been built from the fields above.
     data: Data = field(default_factory=Transitions)
     gamma: float = 1.0
@@ -34,8 +38,25 @@ class RunSpec:
     acting_in_numpy: bytes | None = None  # the pickled numpy policy, for actors that do not import torch
 
     @property
+    def compressed(self) -> bool:
+        """Whether frames go through the codec. A small vector is held as it is, unless it is part of a sequence."""
+        return self.spaces.stack > 1 or self.spaces.frame_bytes > MOST_PLAIN_BYTES or isinstance(self.data, Sequences)
+
+    @property
     def step_dtype(self) -> np.dtype:
-        return step_dtype(self.spaces, self.columns)
+        return step_dtype(self.spaces, self.compressed, self.columns)
+
+    @property
+    def segment_dtype(self) -> np.dtype:
+        return segment_dtype(self.state_size)
+
+    @property
+    def segment_steps(self) -> int:
+        """The number of new steps in a full segment. Where none are compressed together, many rows need not wait."""
+        steps = self.data.segment_steps(self.settings)
+        if self.batched and isinstance(self.data, Transitions) and not self.compressed:
+            return max(1, min(steps, MOST_HELD_STEPS // self.settings.actors.envs))
+        return steps
 
     @property
     def longest_segment_steps(self) -> int:
@@ -44,7 +65,7 @@ class RunSpec:
         That includes `n_step` extra steps, because an episode's last segment also takes those whose n-step returns were
         still incomplete.
         """
-        return self.data.burn_in + self.data.segment_steps(self.settings) + self.data.n_step
+        return self.data.burn_in + self.segment_steps + self.data.n_step
 
     def codec(self) -> Codec:
         return Codec(self.reference, self.spaces.stack + self.longest_segment_steps)

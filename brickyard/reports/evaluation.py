@@ -3,27 +3,27 @@
 import json
 import reprlib
 from collections.abc import Callable, Generator
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import partial
 from statistics import fmean, median, stdev
 from typing import Any
 
 import numpy as np
 
 from brickyard.actors.atari import FRAMES_PER_STEP, MAX_NOOPS, starts_with_fire
-from brickyard.actors.environments import make_environments
-from brickyard.actors.making import atari_rules, comes_with_gymnasium, fixed_arguments
+from brickyard.actors.making import atari_rules, fixed_arguments, is_library_task
+from brickyard.actors.opening import make_environments
 from brickyard.actors.seeding import seeded_globals
-from brickyard.actors.time_step import Environments
+from brickyard.actors.time_step import Environments, TimeStep
 from brickyard.core.settings import EvaluationSettings
 from brickyard.networks.policies import Exploration
-from brickyard.reports.filming import make_filmed
+from brickyard.reports.filming import Camera, make_filmed
 from brickyard.reports.human_scores import human_normalised
-from brickyard.runs.metrics import info_means
+from brickyard.runs.metrics import info_means, named_numbers
+from brickyard.runs.policy_file import PolicyCard
 from brickyard.runs.trained_policy import TrainedPolicy
 
-MOST_PLAYERS = 8  # copies of the environment that play side by side
+MOST_COPIES, MOST_BATCHED = 8, 1024  # that play side by side: separate copies, and those of a batched simulator
 ATARI_MAX_STEPS, OTHER_MAX_STEPS = 27_000, 1_000_000  # where `evaluation.max_steps` is unset
 
 
@@ -42,72 +42,90 @@ class Episode:
     info: dict[str, float] = field(default_factory=dict)
 
 
-@dataclass
-class Player:
-    """One copy of the environment, and the episode that the policy is playing in it."""
-
-    envs: Environments
-    observation: np.ndarray
-    state: np.ndarray
-    episode: Episode
-
-
 def play(
     policy: TrainedPolicy,
     settings: EvaluationSettings,
     seed: int,
     watch: Watch | None = None,
-    most_players: int = MOST_PLAYERS,
+    one_by_one: bool = False,
     enough: Callable[[], bool] = lambda: False,
 ) -> Generator[list[Episode], None, None]:
     """Play `settings.episodes` whole episodes, and after every step yield the list of those that just ended.
 
     Every episode that begins is played to its end, because taking the first to finish would favour short ones. No
     further episode begins once `enough()` is true, or, outside Atari, once one has been cut off at the default step
-    limit. `watch` gets the images of the first copy of the environment.
+    limit. `watch` gets the images of the first copy of the environment, which with `one_by_one` plays all episodes.
     """
     card, random, cap = policy.card, np.random.default_rng(seed), max_steps(policy, settings)
-    is_atari = bool(atari_rules(card.env, card.atari_preprocess))
-    atari = replace(card.atari, max_frames=FRAMES_PER_STEP * cap)
-    if card.env.wrappers or not comes_with_gymnasium(card.env.id):
-        most_players = 1  # it may go through its episodes in an order of its own, which fresh copies would all repeat
-    with ExitStack() as stack:
-        stack.enter_context(seeded_globals(seed))
-        filmed = make_filmed(card.env, atari, card.info_keys, card.spaces) if watch else None
-        players: list[Player] = []
-        make = partial(make_environments, card.env, 1, atari, card.info_keys, card.most_copies == 1, card.spaces)
-        for index in range(min(most_players, card.most_copies, settings.episodes)):
-            envs: Environments = filmed if filmed and index == 0 else make()
-            stack.callback(envs.close)
-            observation = envs.reset(int(random.integers(2**30)))
-            card.check_fits(envs.spaces)
-            state = np.zeros(policy.policy.state_size, np.float32)
-            players.append(Player(envs, observation, state, Episode(first=index == 0)))
-        unstarted = settings.episodes - len(players)
-        while players:
-            if watch and filmed and players[0].envs is filmed:
-                wants_more = watch(filmed.image(), filmed.steps_per_second, players[0].episode.first)
-                watch = watch if wants_more else None
-            observations = np.concatenate([player.observation for player in players])
-            states = np.stack([player.state for player in players])
-            step = policy.policy.step(
-                observations, states, Exploration(settings.epsilon or 0.0, settings.sample, random)
-            )
-            ended, going_on = [], []
-            for player, action, state in zip(
-                players, step.actions[:, None], states if step.state is None else step.state, strict=True
-            ):
-                player.state = state
-                if episode := _advance(player, action, cap):
-                    ended.append(episode)
-                    if episode.capped and settings.max_steps is None and not is_atari:
-                        unstarted = 0
-                    if not unstarted or enough():
-                        continue
-                    unstarted -= 1
-                going_on.append(player)
-            players = going_on
+    ends_at_cap = settings.max_steps is None and not atari_rules(card.env, card.atari_preprocess)
+    most = 1 if one_by_one else settings.episodes
+    with seeded_globals(seed), closing(_open(card, cap, most, bool(watch))) as envs:
+        seeds = [int(random.integers(2**30)) for _ in range(1 if envs.batched else envs.rows)]
+        observations = envs.reset(seeds[0] if len(seeds) == 1 else seeds)
+        card.check_fits(envs.spaces)
+        camera = Camera(envs, card.env.id) if watch else None
+        states = np.zeros((envs.rows, policy.policy.state_size), np.float32)
+        scores, lengths, firsts = np.zeros(envs.rows), np.zeros(envs.rows, int), np.arange(envs.rows) == 0
+        exploration = Exploration(settings.epsilon or 0.0, settings.sample, random)
+        rows = np.arange(min(envs.rows, most))
+        unstarted = settings.episodes - len(rows)
+        while len(rows):
+            if watch and camera and rows[0] == 0 and not watch(camera.image(), camera.steps_per_second, firsts[0]):
+                watch = None
+            step = policy.policy.step(observations[rows], states[rows], exploration)
+            result = _step(envs, observations, rows, step.actions, random)
+            scores[rows] += result.scores
+            lengths[rows] += result.acted
+            if step.state is not None and states.size:
+                states[rows] = step.state * result.acted[:, None]
+            places = np.flatnonzero(result.ended | (at_cap := lengths[rows] >= cap))
+            if not len(places):
+                yield []
+                continue
+            over, cut_off = rows[places], ~result.ended[places]
+            capped = at_cap[places] & (result.truncated[places] | cut_off)
+            infos = (named_numbers(card.info_keys, numbers) for numbers in result.infos[places].tolist())
+            columns = (each.tolist() for each in (scores[over], lengths[over], capped, firsts[over]))
+            ended = list(map(Episode, *columns, infos))
+            scores[over] = lengths[over] = states[over] = firsts[over] = 0
+            unstarted = 0 if (ends_at_cap and capped.any()) or enough() else unstarted
+            # A batched simulator cannot restart one row, so a row that is cut off rests until all do.
+            again = over[~(cut_off & envs.batched)][:unstarted]
+            rows = np.union1d(np.setdiff1d(rows, over, assume_unique=True), again)
+            if len(stuck := np.intersect1d(again, over[cut_off])):
+                observations[stuck] = envs.restart(stuck)
+            elif unstarted and not len(rows):
+                observations, rows = envs.reset(None), (again := np.arange(min(envs.rows, most, unstarted)))
+            unstarted -= len(again)
             yield ended
+
+
+def _open(card: PolicyCard, cap: int, most_rows: int, filmed: bool) -> Environments:
+    """Make the copies of the environment that play side by side."""
+    atari = replace(card.atari, max_frames=FRAMES_PER_STEP * cap)
+    # A user's may go through its episodes in an order of its own, which fresh copies would all repeat.
+    count = (
+        1 if card.env.wrappers or not is_library_task(card.env.id) else min(MOST_COPIES, card.most_copies, most_rows)
+    )
+    batch = min(MOST_BATCHED, most_rows)
+    if filmed:
+        return make_filmed(card.env, count, atari, card.info_keys, card.spaces, batch)
+    return make_environments(card.env, count, atari, card.info_keys, card.most_copies == 1, card.spaces, batch)
+
+
+def _step(
+    envs: Environments, observations: np.ndarray, rows: np.ndarray, actions: np.ndarray, random: np.random.Generator
+) -> TimeStep:
+    """Step these rows, and update `observations`. A batched simulator's other rows play at random."""
+    if len(rows) == envs.rows or not envs.batched:
+        result = envs.step(actions, rows)
+        observations[rows] = result.observations
+        return result
+    every = envs.spaces.random_actions(observations, random)
+    every[rows] = actions
+    result = envs.step(every)
+    observations[:] = result.observations
+    return result.take(rows)
 
 
 def max_steps(policy: TrainedPolicy, settings: EvaluationSettings) -> int:
@@ -159,19 +177,3 @@ def summarise(
         "trained_steps": policy.card.steps,
         "protocol": protocol,
     }
-
-
-def _advance(player: Player, action: np.ndarray, max_steps: int) -> Episode | None:
-    """Take a step. If it ends the episode, return that episode and start the next."""
-    time_step, episode = player.envs.step(action), player.episode
-    episode.score += float(time_step.scores[0])
-    episode.length += 1
-    player.observation = time_step.observations
-    if not time_step.ended[0]:
-        if episode.length < max_steps:
-            return None
-        player.observation = player.envs.reset(None)
-    episode.info = time_step.infos[0] if time_step.infos else {}
-    episode.capped = episode.length >= max_steps and (bool(time_step.truncated[0]) or not time_step.ended[0])
-    player.episode, player.state = Episode(), np.zeros_like(player.state)
-    return episode

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from brickyard.actors.environments import make_environments
+from brickyard.actors.opening import make_environments
 from brickyard.core.errors import BadInput, RunFailed
 from brickyard.core.files import replacing
 from brickyard.core.spaces import Spaces
@@ -116,14 +116,14 @@ def _real_observations(policy: TrainedPolicy) -> tuple[np.ndarray, np.ndarray]:
     """Return observations from the policy's own play, and its state at each."""
     card, random = policy.card, np.random.default_rng(0)
     with closing(make_environments(card.env, 1, card.atari, like=card.spaces)) as env:
-        seen, states = [env.reset(0)], [np.zeros((1, policy.policy.state_size), np.float32)]
+        seen, states = [env.reset(0)], [np.zeros((env.rows, policy.policy.state_size), np.float32)]
         card.check_fits(env.spaces)
-        while len(seen) < CHECKED_OBSERVATIONS:
+        while len(seen) * env.rows < CHECKED_OBSERVATIONS:
             step = policy.policy.step(seen[-1], states[-1], Exploration(0.05, True, random))
             time_step = env.step(step.actions)
             seen.append(time_step.observations)
-            states.append(states[0] if step.state is None or time_step.ended[0] else step.state)
-    return np.concatenate(seen), np.concatenate(states)
+            states.append(states[0] if step.state is None else step.state * ~time_step.ended[:, None])
+    return np.concatenate(seen)[-CHECKED_OBSERVATIONS:], np.concatenate(states)[-CHECKED_OBSERVATIONS:]
 
 
 def _compare(policy: TrainedPolicy, path: Path, observations: np.ndarray, states: np.ndarray) -> int:

@@ -41,15 +41,15 @@ class Checkpoint:
     def reference(self) -> np.ndarray:
         return np.fromfile(self.path / REFERENCE, self.spaces.dtype).reshape(self.spaces.frame_shape)
 
-    def replay_pages(self, shard: int, shards: int) -> Iterator[bytes]:
-        """Yield the saved replay pages for shard number `shard`. `shards` may differ from the number that was saved."""
-        files = sorted(self.path.glob("replay-*.msgpack"))
+    def replay_pages(self, spec: RunSpec, shard: int) -> Iterator[bytes]:
+        """Yield the saved replay pages for shard number `shard`. The run may have had another number of shards."""
+        files, shards = sorted(self.path.glob("replay-*.msgpack")), spec.settings.replay.shards
         same_split = len(files) == shards
         for path in files[shard : shard + 1] if same_split else files:
             with path.open("rb") as file:
                 for number, page in enumerate(msgpack.Unpacker(file, max_buffer_size=0)):
                     if same_split or number % shards == shard:
-                        yield migrations.replay_page(page, self.format)
+                        yield migrations.replay_page(page, self.format, spec)
 
     def check_fits(self, spec: RunSpec) -> None:
         """Raise `BadInput` if the spaces, a fixed setting or the policy's columns differ from the checkpoint's."""

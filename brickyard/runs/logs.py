@@ -11,8 +11,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from brickyard.core.errors import BadInput
-from brickyard.core.reports import Episode
 
 METRICS, EPISODES, EVALUATIONS, EVENTS = "metrics.jsonl", "episodes.csv", "evaluations.jsonl", "events.jsonl"
 EPISODE_COLUMNS = ("steps", "score", "length", "epsilon", "actor", "truncated", "headline", "seconds")
@@ -71,16 +72,16 @@ class Logs:
     def metrics(self, line: Mapping[str, Any]) -> None:
         self._append(METRICS, json.dumps(line, allow_nan=False) + "\n")
 
-    def episodes(self, episodes: Iterable[Episode], actor: int, steps_before: int, seconds: float) -> None:
-        rows = [
-            [
-                *(steps_before + e.at_step, e.score, e.length, f"{e.epsilon:.6g}", actor),
-                *(int(e.truncated), int(e.scored), f"{seconds:.1f}", *map(e.info.get, self._info_keys)),
-            ]
-            for e in episodes
-        ]
-        if rows:
-            self._append(EPISODES, as_csv(rows))
+    def episodes(self, episodes: np.ndarray, actor: int, steps_before: int, seconds: float) -> None:
+        """Add a row for each episode of an actor's report. They are formatted all at once, as they may be many."""
+        if not len(episodes):
+            return
+        own = (episodes[name] for name in ("score", "length", "epsilon", "truncated", "scored"))
+        cells = np.empty((len(episodes), 6 + len(self._info_keys)), object)
+        for index, column in enumerate([steps_before + episodes["at_step"], *own, *episodes["info"].T]):
+            cells[:, index] = column
+        row = f"%d,%r,%d,%.6g,{actor},%d,%d,{seconds:.1f}{',%r' * len(self._info_keys)}\n"
+        self._append(EPISODES, (row * len(cells) % tuple(cells.ravel())).replace("nan", ""))
 
     def evaluation(self, line: Mapping[str, Any]) -> None:
         self._append(EVALUATIONS, json.dumps(line) + "\n")

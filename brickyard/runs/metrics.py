@@ -1,5 +1,6 @@
 """Adding up the workers' reports into a run's totals and its lines of metrics."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -37,6 +38,11 @@ class Totals:
     solved_score: float | None = None  # what the evaluation that ended the run gave
     lowest_score: float | None = None  # of all the training episodes
     recent_episodes: list[Recent] = field(default_factory=list)  # the low-epsilon ones, newest last
+
+
+def named_numbers(keys: Iterable[str], values: Iterable[float]) -> dict[str, float]:
+    """Return the values by their keys, except those that are NaN, which stands for a missing one."""
+    return {key: float(value) for key, value in zip(keys, values, strict=True) if not math.isnan(value)}
 
 
 def info_means(keys: Iterable[str], infos: list[dict[str, float] | None]) -> dict[str, float | None]:
@@ -101,18 +107,23 @@ class MetricsAggregator:
         self._last_known: dict[str, Any] = {}
 
     def add_actor(self, report: ActorReport) -> None:
-        totals = self.totals
-        episodes = [Recent(e.score, e.epsilon, totals.steps + e.at_step, e.info) for e in report.episodes if e.scored]
-        totals.recent_episodes = (totals.recent_episodes + episodes)[-self._settings.score_games :]
-        known = [] if totals.lowest_score is None else [totals.lowest_score]
-        totals.lowest_score = min([*known, *(episode.score for episode in report.episodes)], default=None)
+        totals, window, episodes = self.totals, self._window, report.episodes
+        if len(episodes):
+            most, keys = self._settings.score_games, self._settings.info_keys
+            recent = [
+                Recent(score, epsilon, totals.steps + at_step, named_numbers(keys, info))
+                for score, _, epsilon, _, _, at_step, info in episodes[episodes["scored"]][-most:].tolist()
+            ]
+            totals.recent_episodes = (totals.recent_episodes + recent)[-most:]
+            lowest = math.inf if totals.lowest_score is None else totals.lowest_score
+            totals.lowest_score = float(episodes["score"].min(initial=lowest))
+            totals.episodes += len(episodes)
+            window.episodes += len(episodes)
+            window.length_sum += int(episodes["length"].sum())
         totals.steps += report.steps
-        totals.episodes += len(report.episodes)
-        self._window.steps += report.steps
-        self._window.epsilon_sum += report.steps * fmean(report.epsilons)
-        self._window.episodes += len(report.episodes)
-        self._window.length_sum += sum(episode.length for episode in report.episodes)
-        self._window.add_times("actors", report.times)
+        window.steps += report.steps
+        window.epsilon_sum += report.steps * float(report.epsilons.sum()) / len(report.epsilons)
+        window.add_times("actors", report.times)
 
     def add_replay(self, shard: int, report: ReplayReport) -> None:
         self._shards[shard] = report.table

@@ -11,10 +11,13 @@ from typing import Any
 import msgpack
 import numpy as np
 
+from brickyard.core.blocks import Block, pack, step_dtype
 from brickyard.core.errors import BadInput
+from brickyard.core.ragged import as_objects, joined
 from brickyard.core.settings import OPTIONAL_KEYS
+from brickyard.core.spec import RunSpec
 
-FOLDER_FORMAT, CONFIG_FORMAT, POLICY_FORMAT, CHECKPOINT_FORMAT = 1, 2, 4, 4
+FOLDER_FORMAT, CONFIG_FORMAT, POLICY_FORMAT, CHECKPOINT_FORMAT = 1, 2, 5, 5
 Tables = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 
@@ -95,12 +98,12 @@ def status(written: Tables) -> Tables:
 
 def policy_card(card: Tables, what: object) -> Tables:
     """Bring the description in a policy file up to date. `tensors` does the same for its weights."""
-    return _upgraded(card, what, [_card_1_to_2, _card_2_to_3, _card_3_to_4])
+    return _upgraded(card, what, [_card_1_to_2, _card_2_to_3, _card_3_to_4, _card_4_to_5])
 
 
 def manifest(values: Tables, what: object) -> Tables:
     """Bring a checkpoint's manifest up to date. `learner_state` and `replay_page` do the same for its files."""
-    return _upgraded(values, what, [dict, _manifest_2_to_3, _manifest_3_to_4])
+    return _upgraded(values, what, [dict, _manifest_2_to_3, _manifest_3_to_4, dict])
 
 
 def tensors(stored: Mapping[str, Any], found: int) -> dict[str, Any]:
@@ -128,17 +131,42 @@ def learner_state(state: bytes, found: int) -> bytes:
     """Bring the learner's file in a checkpoint of format `found` up to date."""
     import safetensors.torch
 
-    return (
-        state if found == CHECKPOINT_FORMAT else safetensors.torch.save(tensors(safetensors.torch.load(state), found))
-    )
+    return state if found >= 4 else safetensors.torch.save(tensors(safetensors.torch.load(state), found))
 
 
-def replay_page(page: bytes, found: int) -> bytes:
-    """Bring a page of a checkpoint of format `found` up to date. A segment had fewer fields, from three up."""
-    if found >= 4:
+def replay_page(page: bytes, found: int, spec: RunSpec) -> bytes:
+    """Bring a page of a checkpoint of format `found` up to date.
+
+    Up to format 4 it was a list of segments. Each had its steps, their priorities and its patches; and perhaps its
+    state, three fields that a replay does not use, and its burn-in.
+    """
+    if found >= 5:
         return page
-    absent = [b"", None, None, False, 0]
-    return msgpack.packb([[*fields, *absent[len(fields) - 3 :]] for fields in msgpack.unpackb(page)])
+    if not (stored := msgpack.unpackb(page)):
+        return b""
+    segments, steps = np.zeros(len(stored), spec.segment_dtype), []
+    for segment, (records, _, patches, *others) in zip(segments, stored, strict=True):
+        addressed = np.frombuffer(records, step_dtype(spec.spaces, True, spec.columns))
+        steps.append(addressed if spec.compressed else _decoded_4(addressed, patches, spec))
+        segment["length"], segment["burn_in"] = len(addressed), others[4] if len(others) > 4 else 0
+        segment["state"] = np.frombuffer(others[0], "<f4") if others and others[0] else 0
+    kept = as_objects((fields[2] if spec.compressed else b"" for fields in stored), len(stored))
+    return pack(Block(joined(steps), segments, kept, np.frombuffer(b"".join(fields[1] for fields in stored), "<f4")))
+
+
+def _decoded_4(steps: np.ndarray, patches: bytes, spec: RunSpec) -> np.ndarray:
+    """Return a segment's steps with their observations in them. Up to format 4, small vectors were compressed too."""
+    codec, spaces = spec.codec(), spec.spaces
+    key, framed = np.split(np.frombuffer(patches, codec.patch_dtype), [steps["key_end"][0]])
+    words = codec.reference_words.copy()
+    words[key["position"]] = key["word"]
+    words = np.tile(words, (steps["next_frame"].max() + 1, 1))
+    words.flat[framed["position"]] = framed["word"]
+    frames = words.view(np.uint8)[:, : spaces.frame_bytes].view(spaces.dtype).reshape(len(words), *spaces.frame_shape)
+    plain = np.empty(len(steps), spec.step_dtype)
+    for name in plain.dtype.names or ():
+        plain[name] = frames[steps[name]] if name in ("frame", "next_frame") else steps[name]
+    return plain
 
 
 def _upgraded(values: Tables, what: object, steps: list[Callable[[Tables], Tables]]) -> Tables:
@@ -187,6 +215,10 @@ def _card_3_to_4(card: Tables) -> Tables:
     filled["env"] = {"kwargs": {}, "wrappers": []} | filled["env"]
     missing = {"info_keys": [], "most_copies": 8, "atari_start": "fire"}
     return missing | card | {name: filled[name] for name in sections} | {"spaces": _spaces_3_to_4(card["spaces"])}
+
+
+def _card_4_to_5(card: Tables) -> Tables:
+    return card | {"env": card["env"] | {"batched": False}}
 
 
 def _spaces_3_to_4(spaces: Tables) -> Tables:

@@ -61,7 +61,7 @@ class PolicyCard:
             settings.seed,
             steps,
             settings.metrics.info_keys,
-            settings.actors.envs,
+            1 if spec.env_runs_alone else settings.actors.envs,
             settings.atari.start,
         )
 
@@ -69,7 +69,13 @@ class PolicyCard:
     def from_json(cls, values: dict[str, Any]) -> "PolicyCard":
         env = values["env"]
         return cls(
-            EnvSettings(str(env["id"]), dict(env["kwargs"]), tuple(env["wrappers"]), bool(env["action_masks"])),
+            EnvSettings(
+                str(env["id"]),
+                dict(env["kwargs"]),
+                tuple(env["wrappers"]),
+                bool(env["action_masks"]),
+                bool(env["batched"]),
+            ),
             bool(values["atari_preprocess"]),
             Spaces.from_json(values["spaces"]),
             AlgorithmSection.from_table(values["algorithm"]),

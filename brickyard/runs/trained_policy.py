@@ -5,17 +5,19 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
+from operator import getitem
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
 
 from brickyard.algorithms.registry import build_algorithm
 from brickyard.core.errors import BadInput
-from brickyard.core.spaces import Spaces
+from brickyard.core.spaces import Rows, Spaces
 from brickyard.core.spec import RunSpec
+from brickyard.core.tensors import on_host
 from brickyard.core.user_code import code_folder_for, use_modules_in
 from brickyard.networks.heads import channels_last
 from brickyard.networks.masking import legal_outputs, without_mask
@@ -94,14 +96,16 @@ class TrainedPolicy:
         if self.card.outputs != "q_values":
             raise BadInput(f"this policy's network gives {self.card.outputs}, so it has no Q-values")
         policy = self._policy_for(mask)
-        return policy.advance(self._frame(policy.spaces, observation, mask)[None], self._states_of(1))[0][0]
+        return policy.advance(self._frames(policy.spaces, observation, mask)[None], self._states_of(1))[0][0]
 
     def act(self, observation: Any, epsilon: float = 0.0, *, sample: bool = False, mask: Any = None) -> Any:
         """Return the best action for an observation, or with probability `epsilon` a random one.
 
         With `sample`, a stochastic policy samples its action. `mask` says which actions are legal.
         """
-        return self._act([observation], [mask], epsilon, sample)[0]
+        policy = self._policy_for(mask)
+        action = self._act(policy, self._frames(policy.spaces, observation, mask)[None], epsilon, sample)[0]
+        return action[...] if policy.spaces.bounds or policy.spaces.choices else int(action)
 
     def act_batch(
         self, observations: Iterable[Any], epsilon: float = 0.0, *, sample: bool = False, masks: Any = None
@@ -109,12 +113,22 @@ class TrainedPolicy:
         """Return an array with the action for each observation, as `act` would choose it, from one forward pass.
 
         `Dict` or `Tuple` observations may also come as a dict or a tuple of batches, as from a vector environment.
+        Arrays and tensors are read whole, which is far faster than a list.
         """
-        rows = _rows(observations, [part.path for part in self.card.spaces.parts])
+        paths = [part.path for part in self.card.spaces.parts]
+        observations, masks = (each if isinstance(each, list) else on_host(each) for each in (observations, masks))
+        if (count := _rows_of_arrays(observations, paths)) and (masks is None or _rows_of_arrays(masks, []) == count):
+            policy = self._policy_for(masks)
+            return self._act(policy, self._frames(policy.spaces, observations, masks, (count,)), epsilon, sample)
+        rows = _rows(observations, paths)
         masks = [None] * len(rows) if masks is None else list(masks)
         if len(masks) != len(rows):
             raise BadInput(f"there are {len(rows)} observations and {len(masks)} masks")
-        return np.array(self._act(rows, masks, epsilon, sample) if rows else [])
+        if not rows:
+            return np.array([])
+        policy = self._policy_for(next((mask for mask in masks if mask is not None), None))
+        frames = np.stack([self._frames(policy.spaces, *each) for each in zip(rows, masks, strict=True)])
+        return self._act(policy, frames, epsilon, sample)
 
     def save(self, path: Path) -> None:
         write_policy(path, self.card, self.network.state_dict())
@@ -135,13 +149,11 @@ class TrainedPolicy:
         vars(twin).update(spaces=spaces, forward=forward)
         return twin
 
-    def _act(self, observations: list[Any], masks: list[Any], epsilon: float, sample: bool) -> list[Any]:
-        policy = self._policy_for(next((mask for mask in masks if mask is not None), None))
-        frames = [self._frame(policy.spaces, *each) for each in zip(observations, masks, strict=True)]
+    def _act(self, policy: Policy, frames: np.ndarray, epsilon: float, sample: bool) -> np.ndarray:
         states = self._states_of(len(frames))
-        step = policy.step(np.stack(frames), states, Exploration(epsilon, sample, self._random))
+        step = policy.step(frames, states, Exploration(epsilon, sample, self._random))
         self._states = states if step.state is None else step.state
-        return list(map(self.card.spaces.legal, step.actions))
+        return self.card.spaces.legal(step.actions)
 
     def _states_of(self, episodes: int) -> np.ndarray:
         if not self._states.size:
@@ -150,17 +162,18 @@ class TrainedPolicy:
             raise BadInput(f"this policy remembers {len(self._states)} episodes; reset() it for {episodes}")
         return self._states
 
-    def _frame(self, spaces: Spaces, observation: Any, mask: Any) -> np.ndarray:
+    def _frames(self, spaces: Spaces, observation: Any, mask: Any, rows: Rows = ()) -> np.ndarray:
+        """Check an observation and its mask, or a batch of so many `rows`, and return them in the networks' form."""
         plain = self.card.spaces.unmasked
         if not self._wrappers_known:
             warnings.warn(f"this policy expects {self.expects}; policy.make_env() builds that", stacklevel=3)
         try:
-            frame = plain.as_array(observation)
+            frame = plain.as_array(observation, rows)
         except (LookupError, TypeError, ValueError) as error:
             raise BadInput(f"this is not an observation of {self.card.env.id}: {error!r}") from error
-        if frame.shape != plain.observation_shape:
+        if (shape := frame.shape[len(rows) :]) != plain.observation_shape:
             raise BadInput(
-                f"expected an observation shaped {plain.observation_shape}, got {frame.shape}: "
+                f"expected an observation shaped {plain.observation_shape}, got {shape}: "
                 f"this policy expects {self._expected}"
             )
         if not spaces.masks:
@@ -169,13 +182,28 @@ class TrainedPolicy:
             mask = observation["action_mask"]
         elif mask is None:
             warnings.warn("this policy was trained with action masks: with none, it may choose illegally", stacklevel=3)
-            mask = np.ones(spaces.outputs, bool)
+            mask = np.ones((*rows, spaces.outputs), bool)
         try:
-            if not (mask := spaces.as_mask(mask)).any():
+            if not (mask := spaces.as_mask(mask, rows)).any(-1).all():
                 raise ValueError("the action mask allows nothing")
         except (TypeError, ValueError) as error:
             raise BadInput(str(error)) from error
-        return np.concatenate([frame.ravel(), mask])
+        return np.concatenate([frame.reshape(*rows, -1), mask], -1)
+
+
+def _rows_of_arrays(batch: Any, paths: list[tuple[str | int, ...]]) -> int:
+    """Return the size of a batch that is an array of numbers, or has one at each of the `paths`; and else 0."""
+    if not isinstance(batch, tuple | Mapping if any(paths) else np.ndarray):
+        return 0
+    try:
+        parts = [reduce(getitem, path, cast(Any, batch)) for path in paths or [()]]
+    except (LookupError, TypeError):
+        return 0
+    sizes = {
+        len(part) if isinstance(part, np.ndarray) and part.ndim and part.dtype.kind in "biuf" else 0 for part in parts
+    }
+    is_whole = not isinstance(batch, tuple) or len(batch) == len({path[0] for path in paths})
+    return sizes.pop() if len(sizes) == 1 and is_whole else 0
 
 
 def _rows(batch: Any, paths: list[tuple[str | int, ...]]) -> list[Any]:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from brickyard.actors.environments import GymnasiumEnvironments
+from brickyard.actors.checked import CheckedEnvironments
 from brickyard.actors.gymnasium_spaces import leaves
-from brickyard.actors.making import comes_with_gymnasium
+from brickyard.actors.making import is_library_task
 from brickyard.actors.time_step import Environments
 from brickyard.algorithms.registry import BUILT_IN
 from brickyard.core.errors import BadInput, NonFinite
@@ -49,7 +49,7 @@ def calibrated(spec: RunSpec, envs: Environments, seen: list[np.ndarray], stored
             moved = _origins(np.array(seen) - old) * (old != 0)
             spaces = replace(spaces, origin=tuple((old + moved).tolist()))
         return replace(spec, spaces=spaces)
-    if isinstance(envs, GymnasiumEnvironments) and not comes_with_gymnasium(settings.env.id):
+    if isinstance(envs, CheckedEnvironments) and not is_library_task(settings.env.id):
         spaces = replace(spaces, origin=find_origin(envs, seen))
         if spaces.bounds and not scale:
             scale = find_action_scale(envs, spaces.bounds, settings.env.id)
@@ -57,18 +57,18 @@ def calibrated(spec: RunSpec, envs: Environments, seen: list[np.ndarray], stored
     return replace(spec, spaces=replace(spaces, bounds=spaces.bounds and replace(spaces.bounds, scale=scale)))
 
 
-def find_origin(envs: GymnasiumEnvironments, seen: list[np.ndarray]) -> tuple[float, ...]:
+def find_origin(envs: CheckedEnvironments, seen: list[np.ndarray]) -> tuple[float, ...]:
     """Return what to take off each number so that float32 can show how it varies, or () if none needs that.
 
     `seen` holds some observations' exact numbers.
     """
-    kinds = [space.dtype for _, space in leaves(envs.envs[0].observation_space) if space.dtype]
+    kinds = [space.dtype for _, space in leaves(envs.observation_space) if space.dtype]
     if all(np.can_cast(kind, np.float32) for kind in kinds) and np.array_equal(np.array(seen, np.float32), seen):
         return ()
     rows, deadline = list(seen), time.monotonic() + TRIAL_SECONDS
     for seed in range(1, RESETS + 1):
         envs.reset(seed)
-        rows.append(envs.spaces.unmasked.exact_numbers(envs.last_observation))
+        rows.append(envs.exact_numbers())
         if time.monotonic() > deadline:
             break
     origin = _origins(np.array(rows))
@@ -97,7 +97,7 @@ def origin_of(values: np.ndarray) -> float:
     return float(median) if blurred and len(np.unique(np.float32(distinct - median))) >= 0.9 * len(distinct) else 0.0
 
 
-def find_action_scale(envs: GymnasiumEnvironments, bounds: Bounds, env_id: str) -> float | None:
+def find_action_scale(envs: CheckedEnvironments, bounds: Bounds, env_id: str) -> float | None:
     """Return the size of a useful action if that is a tiny part of the range. Refuse a range that gives no size."""
     low, high = np.array(bounds.low) > -UNBOUNDED, np.array(bounds.high) < UNBOUNDED
     if (low != high).any():
@@ -109,7 +109,7 @@ def find_action_scale(envs: GymnasiumEnvironments, bounds: Bounds, env_id: str) 
     return None
 
 
-def _useful_size(envs: GymnasiumEnvironments, bounds: Bounds) -> float | None:
+def _useful_size(envs: CheckedEnvironments, bounds: Bounds) -> float | None:
     """Nearly all of a range is useless if an action's size alone decides its reward, and that dwarfs all else."""
     draws = np.random.default_rng(0).uniform(-1, 1, (TRIAL_STEPS, len(bounds.low)))
     rest = bounds.rest
@@ -132,7 +132,7 @@ def _useful_size(envs: GymnasiumEnvironments, bounds: Bounds) -> float | None:
     return None
 
 
-def _larger_is_better(envs: GymnasiumEnvironments, bounds: Bounds) -> bool:
+def _larger_is_better(envs: CheckedEnvironments, bounds: Bounds) -> bool:
     """Return whether each eightfold rise in a constant action gains more than the one before."""
     for sign in (1, -1):
         with suppress(NonFinite):  # actions of that size are then evidently too large
@@ -142,18 +142,20 @@ def _larger_is_better(envs: GymnasiumEnvironments, bounds: Bounds) -> bool:
     return False
 
 
-def _mean_reward(envs: GymnasiumEnvironments, bounds: Bounds, action: float) -> float:
+def _mean_reward(envs: CheckedEnvironments, bounds: Bounds, action: float) -> float:
     return _play(envs, bounds, np.full((LEAST_STEPS, len(bounds.low)), action)).mean()
 
 
-def _play(envs: GymnasiumEnvironments, bounds: Bounds, moves: np.ndarray) -> np.ndarray:
+def _play(envs: CheckedEnvironments, bounds: Bounds, moves: np.ndarray) -> np.ndarray:
     """Return the rewards of a seeded trial, as far as there is time. A move counts from the legal action nearest 0."""
     centre, radius = bounds.centre_and_radius
     actions = (bounds.rest + moves - centre) / np.where(radius > 0, radius, 1)
     envs.reset(0)
     rewards, start = [], time.monotonic()
     for action in actions:
-        rewards.append(envs.step(action[None]).rewards[0])
+        while not (result := envs.step(np.tile(action, (envs.rows, 1)))).acted[0]:
+            pass
+        rewards.append(result.rewards[0])
         if time.monotonic() - start > (TRIAL_SECONDS if len(rewards) >= LEAST_STEPS else LONGEST_SECONDS):
             break
     return np.array(rewards)

@@ -9,11 +9,13 @@ from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
-from gymnasium.wrappers import NormalizeObservation
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from gymnasium.wrappers import NormalizeObservation, vector
 
-from brickyard.actors.environments import GymnasiumEnvironments
+from brickyard.actors.checked import CheckedEnvironments
 from brickyard.actors.making import layers
 from brickyard.actors.masks import has_mask_key
+from brickyard.actors.opening import open_gymnasium
 from brickyard.actors.seeding import seed_globals, seeded_globals
 from brickyard.core.errors import BadInput
 from brickyard.core.settings import EnvSettings
@@ -27,10 +29,18 @@ NO_STATISTICS = (
 )
 
 
-def check_wrappers(envs: GymnasiumEnvironments, settings: EnvSettings) -> None:
+def check_wrappers(envs: CheckedEnvironments, settings: EnvSettings) -> None:
     """Refuse Gymnasium's wrapper that normalises observations, and any that hides the key of the action mask."""
     stack, spaces = list(layers(envs.envs[0])), envs.spaces
-    if any(isinstance(layer, NormalizeObservation) and layer.update_running_mean for layer in stack):
+    if isinstance(core := stack[-1], SyncVectorEnv | AsyncVectorEnv):  # its copies may be in other processes
+        if core.call("has_wrapper_attr", "return_rms")[0]:
+            raise BadInput(
+                "NormalizeReward within a batch would hide the true scores; wrap the whole batch in it instead"
+            )
+        if core.call("has_wrapper_attr", "obs_rms")[0]:
+            raise BadInput(f"NormalizeObservation keeps statistics {NO_STATISTICS}")
+    normalising = NormalizeObservation, vector.NormalizeObservation
+    if any(isinstance(layer, normalising) and layer.update_running_mean for layer in stack):
         raise BadInput(f"NormalizeObservation keeps statistics {NO_STATISTICS}")
     if settings.action_masks and not (spaces.masks or spaces.bounds) and any(map(has_mask_key, stack)):
         raise BadInput(
@@ -39,21 +49,21 @@ def check_wrappers(envs: GymnasiumEnvironments, settings: EnvSettings) -> None:
         )
 
 
-def check_wrappers_forget(settings: EnvSettings) -> None:
+def check_wrappers_forget(settings: EnvSettings, rows: int) -> None:
     """Refuse wrappers whose observations depend on earlier episodes."""
-    if _wrappers_remember(settings):
+    if _wrappers_remember(settings, rows):
         raise BadInput(f"the wrappers of {settings.id} keep statistics or other state between episodes {NO_STATISTICS}")
 
 
-def sharing_trouble(envs: GymnasiumEnvironments, settings: EnvSettings) -> str | None:
+def sharing_trouble(envs: CheckedEnvironments, settings: EnvSettings) -> str | None:
     """Return the reason why one process cannot hold two copies of the environment, or None if it seems that it can.
 
     Shared state is found by playing a seeded episode alone, and again while a second copy plays. That test cannot work
     for an environment whose episodes no seed makes repeat.
     """
-    alone = _repeating_trace(envs)
+    alone, rows = _repeating_trace(envs), envs.rows
     try:
-        second = GymnasiumEnvironments(settings, 1)
+        second = open_gymnasium(settings, 1, (), None, rows)
     except Exception as error:
         return f"a second copy of {settings.id} cannot be made in one process ({error})"
     if second.envs[0].unwrapped is envs.envs[0].unwrapped:
@@ -77,14 +87,14 @@ def sharing_trouble(envs: GymnasiumEnvironments, settings: EnvSettings) -> str |
     return f"copies of {settings.id} share their state" if shared else None
 
 
-def _wrappers_remember(settings: EnvSettings) -> bool:
+def _wrappers_remember(settings: EnvSettings, rows: int) -> bool:
     """Return whether the wrappers keep state between episodes, such as running statistics.
 
     They do if the same seeded play gives other observations the second time. A fresh copy must also repeat the first
     play, since otherwise the wrappers may only be adding noise.
     """
     try:
-        with closing(GymnasiumEnvironments(settings, 1)) as envs:
+        with closing(open_gymnasium(settings, 1, (), None, rows)) as envs:
             generators = [
                 (vars(layer), name, copy.deepcopy(value))
                 for layer in layers(envs.envs[0])
@@ -97,13 +107,13 @@ def _wrappers_remember(settings: EnvSettings) -> bool:
             inner_again, again = _trace_with_inner(envs, len(first))
         if inner != inner_again or first == again:
             return False
-        with closing(GymnasiumEnvironments(settings, 1)) as envs:
+        with closing(open_gymnasium(settings, 1, (), None, rows)) as envs:
             return _trace(envs, len(first), with_scores=False) == first
     except Exception:  # it cannot be made twice
         return False
 
 
-def _trace_with_inner(envs: GymnasiumEnvironments, steps: int | None) -> tuple[Trace, Trace]:
+def _trace_with_inner(envs: CheckedEnvironments, steps: int | None) -> tuple[Trace, Trace]:
     """Return two traces of the same play: one from beneath all the wrappers, and one from outside them."""
     core, inner = envs.envs[0].unwrapped, Trace()
 
@@ -116,14 +126,14 @@ def _trace_with_inner(envs: GymnasiumEnvironments, steps: int | None) -> tuple[T
     return inner, _trace(envs, steps, with_scores=False)
 
 
-def _repeating_trace(envs: GymnasiumEnvironments) -> Trace | None:
+def _repeating_trace(envs: CheckedEnvironments) -> Trace | None:
     """Return a trace of seeded play, or None if playing it again gives a different one."""
     first = _trace(envs, None)
     return first if _trace(envs, len(first)) == first else None
 
 
 def _trace(
-    envs: GymnasiumEnvironments, steps: int | None, between: Callable[[], None] = lambda: None, with_scores: bool = True
+    envs: CheckedEnvironments, steps: int | None, between: Callable[[], None] = lambda: None, with_scores: bool = True
 ) -> Trace:
     """Play seeded random actions, and return each step's observations and score as bytes.
 

@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable
 import torch
 
 from brickyard.actors.actor import Actor
-from brickyard.actors.exploration import Epsilons, epsilon_ladder
 from brickyard.core.errors import EnvironmentLost
 from brickyard.core.heap import reuse_freed_memory
-from brickyard.core.messages import Weights
+from brickyard.core.messages import Standing, Weights
 from brickyard.learner.hardware import choose_hardware, cpu_threads, without_denormals
 from brickyard.learner.learner import Learner
 from brickyard.learner.replay_client import ReplayClient
@@ -44,7 +43,7 @@ class LocalBackend:
         for index in range(settings.replay.shards):
             incarnation = run.next_incarnation()
             self._shards[incarnation] = shard = ReplayServer(spec, incarnation, time.perf_counter)
-            for page in checkpoint.replay_pages(index, settings.replay.shards) if checkpoint else ():
+            for page in checkpoint.replay_pages(spec, index) if checkpoint else ():
                 shard.restore(page)
         self._actors: list[Actor] = []
         self._messages = 0
@@ -72,7 +71,7 @@ class LocalBackend:
         workers += [{"role": "replay", "index": index, **here} for index in range(len(self._shards))]
         for index, actor in enumerate(self._actors):
             playing = {
-                "epsilons": actor.epsilons(self._ladder(index)).values.tolist(),
+                "epsilons": actor.epsilons.shown.tolist(),
                 "weights_version": actor.version,
             }
             counts = {"steps": actor.steps, "sent_steps": actor.sent_steps}
@@ -122,16 +121,17 @@ class LocalBackend:
             if actor.outbox_steps or actor.version != self._weights.version or not actor.can_play:
                 self._deliver(index)
             if actor.can_play:
-                actor.step(self._ladder(index))
+                actor.stand(Standing(index, len(self._actors), self._run.totals.steps, self._run.totals.updates))
+                actor.step()
 
     def _deliver(self, index: int) -> None:
-        """Send an actor's segments to the next shard, and give the actor the weights and tickets in the reply."""
+        """Send an actor's block to the next shard, and give the actor the weights and the ticket in the reply."""
         actor, shard = self._actors[index], list(self._shards.values())[self._messages % len(self._shards)]
         self._messages += bool(actor.outbox_steps)
         reply = shard.insert(actor.take_message(), actor.version, index)
         if reply.weights:
             actor.load_weights(reply.weights.version, reply.weights.payload)
-        actor.hold(reply.permit.tickets)
+        actor.hold(reply.permit.ticket)
 
     def _learn(self) -> bool:
         """Ask the shards for data and learn from all of it. Return False if they have none to serve yet."""
@@ -154,13 +154,9 @@ class LocalBackend:
 
     def _report(self) -> None:
         for index, actor in enumerate(self._actors):
-            report = actor.report(self._ladder(index), self._run.wants_frames)
+            report = actor.report(self._run.wants_frames)
             report.times["total"] /= len(self._actors)  # the actors take turns, so they share the elapsed time
             self._run.hear_actor(index, report)
         for index, shard in enumerate(self._shards.values()):
             self._run.hear_replay(index, shard.report())
         self._run.hear_learner(self._learner.report())
-
-    def _ladder(self, index: int) -> Epsilons:
-        totals = self._run.totals
-        return epsilon_ladder(self._run.settings, index, len(self._actors), totals.steps, totals.updates)

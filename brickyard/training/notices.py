@@ -155,7 +155,10 @@ def on_actors(spec: RunSpec, cpus: int | None) -> Iterator[str]:
     if isinstance(data, Queued):
         kind, envs = "episodes" if isinstance(data, Episodes) else "rollouts", count * spec.settings.actors.envs
         why = f"an update takes {data.count} {kind} (algorithm.{kind}_per_update)"
-        if count > data.count:
+        if spec.batched:
+            if count > (batches := data.most_in_play(envs) // spec.settings.actors.envs):
+                yield f"only {batches} of {count} actors will play at a time, as {why}"
+        elif count > data.count:
             yield f"some of {count} actors will idle, as {why}"
         elif (playing := data.most_in_play(envs)) <= min(envs / 2, spec.settings.actors.envs):
             yield f"only {playing:,} of {envs:,} environments will play at a time, as {why}"

@@ -9,13 +9,16 @@ from typing import Any
 
 import torch
 
-from brickyard.actors.environments import GymnasiumEnvironments, make_environments
-from brickyard.actors.making import atari_rules, comes_with_gymnasium, find_spec
+from brickyard.actors.checked import CheckedEnvironments
+from brickyard.actors.making import atari_rules, find_spec, is_library_task, takes_a_size
+from brickyard.actors.opening import make_environments
 from brickyard.actors.seeding import seeded_globals
+from brickyard.actors.time_step import Environments
 from brickyard.algorithms.inspection import complete
-from brickyard.core.data import Episodes, Queued, Sequences
+from brickyard.core.blocks import Block, concatenate
+from brickyard.core.data import Episodes, Queued, Rollouts, Sequences
 from brickyard.core.errors import BadInput
-from brickyard.core.segments import Segment
+from brickyard.core.ragged import sizes
 from brickyard.core.settings import TORSOS, Settings
 from brickyard.core.spaces import Spaces
 from brickyard.core.spec import RunSpec
@@ -33,6 +36,7 @@ from brickyard.training.trial import play_at_random
 
 ATARI_EPSILON = 0.05
 REPLAY_SHARE_OF_MEMORY = 0.7
+MOST_SINGLE_COPIES, MOST_BLOCK_BYTES = 1024, 10**9
 ACTOR_PROCESS_BYTES = 120_000_000 if can_fork_workers() else 300_000_000  # a forked one shares its imports
 TAKEN_WITH_WEIGHTS = ("layer_norm", "normalise_observations", "normalise_rewards", "image_encoders", "dueling_streams")
 
@@ -78,32 +82,37 @@ def make_plan(config: Config, stored: Spaces | None = None) -> Plan:
     with noticing_reads() as read, seeded_globals(general.seed):
         atari = replace(general.atari, start="fire")  # for the reference frame: Pong's very first has other colours
         began, torch_state = time.monotonic(), torch.get_rng_state()
-        with closing(make_environments(general.env, 1, atari, alone=general.actors.envs == 1)) as envs:
-            observation, spaces = envs.reset(0)[0], envs.spaces
+        alone, batch = general.actors.envs == 1, min(pixels.actors.envs, vectors.actors.envs)
+        with closing(make_environments(general.env, 1, atari, alone=alone, batch=batch)) as envs:
+            observations, spaces = envs.reset(0), envs.spaces
             took = time.monotonic() - began
             settings = pixels if spaces.unmasked.image else vectors
             if (settings.env, settings.atari.preprocess) != (general.env, general.atari.preprocess):
                 raise BadInput("for_pixels and for_vectors cannot change the environment, which chooses between them")
-            if isinstance(envs, GymnasiumEnvironments) and not resuming:
+            if isinstance(envs, CheckedEnvironments) and not resuming:
                 diagnosis.check_wrappers(envs, general.env)
-            reference = observation.reshape(spaces.stack, *spaces.frame_shape)[-1, ...].copy()
-            spec = complete(RunSpec(_fit(settings, spaces, resuming), spaces, reference, build_seconds=took))
-            play = play_at_random(envs, observation, replace(spec, columns=()))
+            reference = observations[0].reshape(spaces.stack, *spaces.frame_shape)[-1, ...].copy()
+            settings = _fit(_with_its_rows(settings, envs), spaces, resuming)
+            alone = settings.actors.envs == 1
+            spec = RunSpec(settings, spaces, reference, build_seconds=took, batched=envs.batched, env_runs_alone=alone)
+            spec, said = _in_whole_batches(complete(spec))
+            play = play_at_random(envs, observations, replace(spec, columns=()))
             spec = replace(spec, env_draws_from_torch=not torch.equal(torch_state, torch.get_rng_state()))
             spec = _with_evaluation_epsilon(calibrated(spec, envs, play.exact_observations, stored))
-            said = [notices.on_spaces(spec), *notices.on_info(spec, play.info_keys), *notices.on_first_update(spec)]
+            said += [notices.on_spaces(spec), *notices.on_info(spec, play.info_keys), *notices.on_first_update(spec)]
             said += notices.on_time_limit(spec, play)
             said += [] if resuming else notices.on_start_from(spec)
-            if isinstance(envs, GymnasiumEnvironments):
+            if isinstance(envs, CheckedEnvironments):
                 spec = _with_copies_apart(envs, spec, said)
         if spaces.wrappers and not resuming:
-            diagnosis.check_wrappers_forget(general.env)
-    segments = play.segments
+            diagnosis.check_wrappers_forget(general.env, batch)
+    block = concatenate(play.blocks)
     starts = (4 * spec.state_size + START_OVERHEAD_BYTES) * isinstance(spec.data, Sequences)
-    held = sum(len(segment.patches) + SEGMENT_OVERHEAD_BYTES + starts for segment in segments)
-    step_bytes = held // sum(len(segment.steps) for segment in segments) + index_bytes(spec.step_dtype)
+    held = (sizes(block.patches) + SEGMENT_OVERHEAD_BYTES + starts).sum() * spec.compressed
+    step_bytes = int(held) // len(block.steps) + index_bytes(spec.step_dtype)
+    _check_block_fits(spec, step_bytes)
     rules = atari_rules(settings.env, settings.atari.preprocess)
-    spec = replace(spec, replay_bytes=step_bytes * _expected_steps(spec, segments))
+    spec = replace(spec, replay_bytes=step_bytes * _expected_steps(spec, block))
     return Plan(spec, float(rules["repeat_action_probability"]) if rules else None, tuple(said), frozenset(read))
 
 
@@ -151,14 +160,14 @@ def _with_evaluation_epsilon(spec: RunSpec) -> RunSpec:
     return replace(spec, settings=replace(spec.settings, evaluation=evaluation))
 
 
-def _expected_steps(spec: RunSpec, segments: list[Segment]) -> int:
+def _expected_steps(spec: RunSpec, block: Block) -> int:
     """Return how many steps the replay server will hold.
 
     Whole episodes are assumed to grow ten times as long as those of the random trial.
     """
     most = spec.data.most_steps_held(spec.settings)
-    if isinstance(spec.data, Episodes) and (ended := sum(segment.ended for segment in segments)):
-        return min(most, 10 * spec.data.count * sum(len(segment.steps) for segment in segments) // ended)
+    if isinstance(spec.data, Episodes) and (ended := int(block.segments["ended"].sum())):
+        return min(most, 10 * spec.data.count * len(block.steps) // ended)
     return most
 
 
@@ -180,17 +189,55 @@ def _fit(settings: Settings, spaces: Spaces, resuming: bool) -> Settings:
     return replace(settings, network=network)
 
 
-def _with_copies_apart(envs: GymnasiumEnvironments, spec: RunSpec, said: list[Notice]) -> RunSpec:
+def _with_its_rows(settings: Settings, envs: Environments) -> Settings:
+    """Set `actors.envs` to the size of a batched simulator that has a size of its own."""
+    if not envs.batched and settings.actors.envs > MOST_SINGLE_COPIES:
+        raise BadInput(
+            f"actors.envs is {settings.actors.envs:,}, and an actor steps at most {MOST_SINGLE_COPIES:,} separate "
+            "copies; more need a batched simulator, such as a VectorEnv or env.batched = true"
+        )
+    if envs.batched and not takes_a_size(settings.env):
+        return replace(settings, actors=replace(settings.actors, envs=envs.rows))
+    return settings
+
+
+def _in_whole_batches(spec: RunSpec) -> tuple[RunSpec, list[Notice]]:
+    """Round an update's trajectories up to whole batches of a simulator, whose copies can only play together."""
+    data, rows = spec.data, spec.settings.actors.envs
+    if not spec.batched:
+        return spec, []
+    said = f"each actor steps one batch of {rows:,} copies"
+    if isinstance(data, Rollouts | Episodes) and data.count % rows:
+        data = replace(data, count=data.count - data.count % rows + rows)
+        data.check(spec.settings)
+        said += f", so an update takes {data.count:,} {type(data).__name__.lower()}"
+    return replace(spec, data=data), [Notice("note", said)]
+
+
+def _check_block_fits(spec: RunSpec, step_bytes: int) -> None:
+    """Refuse a batched simulator whose steps between two messages would not fit in one."""
+    rows, data = spec.settings.actors.envs, spec.data
+    steps = data.steps if isinstance(data, Rollouts) else spec.longest_segment_steps
+    if spec.batched and (size := rows * steps * max(step_bytes, spec.spaces.frame_bytes)) > MOST_BLOCK_BYTES:
+        raise BadInput(
+            f"{rows:,} copies for {steps:,} steps make a block of {_size(size)}, and a block may have "
+            f"{_size(MOST_BLOCK_BYTES)}; lower actors.envs, and add actors instead"
+        )
+
+
+def _with_copies_apart(envs: CheckedEnvironments, spec: RunSpec, said: list[Notice]) -> RunSpec:
     """Give each copy of the environment its own process if two cannot share one, and add that to what is `said`."""
     settings = spec.settings
-    if comes_with_gymnasium(settings.env.id):
+    if is_library_task(settings.env.id):
         return spec
     if settings.actors.envs == 1 or not (trouble := diagnosis.sharing_trouble(envs, settings.env)):
         return spec
     with suppress(Exception):  # the second copy may have closed the simulator under it
         envs.close()
+    if spec.batched:  # an actor has one batch anyway
+        return replace(spec, env_runs_alone=True)
     said.append(Notice("warning", f"{trouble}, so each gets a process: actors.envs is 1, and --actors adds copies"))
-    return replace(spec, settings=replace(settings, actors=replace(settings.actors, envs=1)))
+    return replace(spec, settings=replace(settings, actors=replace(settings.actors, envs=1)), env_runs_alone=True)
 
 
 def _size(count: int) -> str:

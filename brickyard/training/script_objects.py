@@ -11,7 +11,7 @@ import cloudpickle
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
-from brickyard.actors.making import comes_with_gymnasium, find_spec
+from brickyard.actors.making import find_spec, is_library_task
 from brickyard.core.errors import BadInput
 from brickyard.core.settings import Settings
 from brickyard.core.user_code import SCRIPT, import_object, script_objects
@@ -52,7 +52,7 @@ def sharing_script_objects(settings: Settings) -> Iterator[list[str]]:
     names = [env.id, settings.algorithm.name, settings.network.torso, *(name for name, _ in env.wrapper_calls)]
     spec = find_spec(env.id)
     objects = {name: import_object(name) for name in names[bool(spec) :] if name.startswith(f"{SCRIPT}:")}
-    if spec and env.id.rpartition(":")[0] in ("", SCRIPT) and not comes_with_gymnasium(env.id):
+    if spec and env.id.rpartition(":")[0] in ("", SCRIPT) and not is_library_task(env.id):
         entry: Any = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
         objects[env.id] = replace(spec, entry_point=entry)
     with _keeping(objects):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from brickyard.actors import atari
-from brickyard.actors.environments import make_environments
+from brickyard.actors.opening import make_environments
 from brickyard.core.settings import AtariSettings, EnvSettings
 from tests.helpers import BREAKOUT
 

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 import brickyard
-from brickyard.actors.environments import make_environments
 from brickyard.actors.gymnasium_spaces import describe
 from brickyard.actors.making import find_spec, make_gymnasium
+from brickyard.actors.opening import make_environments
 from brickyard.core.settings import AtariSettings, EnvSettings
 
 

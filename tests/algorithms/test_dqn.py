@@ -5,7 +5,7 @@ import torch
 import brickyard
 from brickyard.algorithms.base import Batch
 from brickyard.algorithms.dqn import DQN, huber
-from brickyard.core.segments import priorities
+from brickyard.core.blocks import priorities
 from brickyard.core.settings import AlgorithmSection, NetworkSettings, Settings
 from brickyard.core.spaces import Spaces
 from brickyard.core.spec import RunSpec

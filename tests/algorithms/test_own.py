@@ -11,9 +11,8 @@ import torch
 
 import brickyard
 from brickyard.algorithms import ppo
-from brickyard.core.segments import unpack_segments
 from brickyard.runs.logs import read_lines
-from tests.helpers import epsilons, hand_in, play_an_update, request, roles_for, slow, spec_for
+from tests.helpers import hand_in, play_an_update, request, roles_for, slow, spec_for, take_step, unpacked
 
 QUIZ = ("--env", "toy_envs:Quiz-v0")
 
@@ -68,8 +67,8 @@ def test_first_priorities_are_those_that_the_learner_would_give(averaged_targets
     learner.algorithm.start_from(online.state_dict() | other)  # not the weights that the actor was built with
     actor.load_weights(learner.version, learner.weights())
     while not actor.outbox_steps:
-        actor.step(epsilons(1))
-    [segment] = unpack_segments(message := actor.take_message(), spec.step_dtype)
+        take_step(actor, 1)
+    segment = unpacked(message := actor.take_message(), spec)
     server.insert(message, None)
     learner.accept(learner.unpack([server.sample(request())], np.random.default_rng(0)))
     while not learner.needs_data:
@@ -82,8 +81,9 @@ def test_first_priorities_are_those_that_the_learner_would_give(averaged_targets
 def test_an_actor_does_not_guess_the_errors_of_a_loss_that_it_does_not_know(name):
     spec = spec_for(QUIZ[1], own(name, **{"actors.envs": 1}))
     actor = roles_for(spec)[2]
-    actor.step(epsilons(1))
-    assert [segment.priorities for segment in unpack_segments(actor.take_message(), spec.step_dtype)] == [None]
+    take_step(actor, 1)
+    actor.flush()
+    assert unpacked(actor.take_message(), spec).priorities is None
 
 
 def test_a_copy_of_a_built_in_algorithm_trains_just_the_same(train):
@@ -134,12 +134,12 @@ def test_a_policys_memory_lasts_for_an_episode_and_travels_with_its_rollouts(tra
 
 def test_a_rollout_that_is_void_is_dropped_and_its_episode_goes_on():
     _, server, actor = roles_for(spec_for("toy_envs:Corridor-v0", own("Counter", **{"actors.envs": 1})))
-    actor.step(epsilons(0))
-    actor.hold([])
+    take_step(actor, 0)
+    actor.hold(None)
     hand_in(actor, server)
     for _ in range(5):
-        actor.step(epsilons(0))
-    assert [episode.length for episode in actor.report(epsilons(0)).episodes] == [3, 3]
+        take_step(actor, 0)
+    assert actor.report().episodes["length"].tolist() == [3, 3]
     assert actor.outbox_steps == 5
 
 

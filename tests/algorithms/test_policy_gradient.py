@@ -24,7 +24,7 @@ def linear(algorithm, env="toy_envs:Endless-v0", **settings):
 
 
 def test_rewards_to_go_by_hand():
-    returns = rewards_to_go(np.array([1.0, 2, 4, 8]), np.array([False, True, False, False]), 0.5)
+    returns = rewards_to_go(torch.tensor([1.0, 2, 4, 8]), torch.tensor([False, True, False, False]), 0.5)
     assert returns.tolist() == [2, 2, 8, 8]
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import brickyard
 from brickyard.algorithms.r2d2 import rescale, sequence_errors, unscale
-from tests.helpers import BRIEF, epsilons, hand_in, request, roles_for, spec_for, tiny
+from tests.helpers import BRIEF, hand_in, request, roles_for, spec_for, take_step, tiny
 
 
 def test_rescaling_by_hand():
@@ -54,7 +54,7 @@ def test_from_the_stored_state_the_learner_finds_the_q_values_that_the_actor_act
 
     actor.policy.advance = noting
     for _ in range(100):
-        actor.step(epsilons(1))
+        take_step(actor, 1)
     hand_in(actor, server)
     sample = server.sample(request())
     batch, r2d2 = learner.unpack([sample], np.random.default_rng(0)).decode(0), learner.algorithm

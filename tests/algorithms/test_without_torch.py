@@ -16,9 +16,8 @@ from brickyard.algorithms.registry import build_algorithm
 from brickyard.algorithms.without_torch import acting_in_numpy
 from brickyard.core.errors import NonFinite
 from brickyard.core.messages import Ticket, Version
-from brickyard.core.segments import unpack_segments
 from tests.algorithms.test_every_space import ALGORITHMS, applies
-from tests.helpers import BREAKOUT, CLASSICS, epsilons, spec_for, tiny
+from tests.helpers import BREAKOUT, CLASSICS, segments_of, spec_for, take_step, tiny, unpacked
 
 VERSION, ENVS = Version(1, 0), 3
 ACTIONS = ["discrete", "masked", "choices", "box"]
@@ -49,12 +48,12 @@ def shaken_weights(spec, spread=0.1):
 def play(spec, weights):
     actor = Actor(spec, 3, time.perf_counter)
     actor.load_weights(VERSION, weights)
-    actor.hold([Ticket(VERSION, number) for number in range(ENVS)])
+    actor.hold(Ticket(VERSION, 0, spec.data.most_in_play(ENVS)))
     for _ in range(40):
         if actor.can_play:
-            actor.step(epsilons(0.2, ENVS))
+            take_step(actor, 0.2)
     actor.flush()
-    return unpack_segments(actor.take_message(), spec.step_dtype)
+    return segments_of(unpacked(actor.take_message(), spec))
 
 
 @pytest.mark.parametrize(("algorithm", "actions", "changes"), CASES)
@@ -104,12 +103,12 @@ def test_such_an_actor_never_imports_torch():
     spec = spec_for("CartPole-v1")
     script = (
         "import pickle, sys, time; import brickyard.cluster.hosts; from brickyard.actors.actor import Actor\n"
-        "spec, version, weights, ladder = pickle.load(sys.stdin.buffer)\n"
+        "spec, version, weights = pickle.load(sys.stdin.buffer)\n"
         "actor = Actor(spec, 3, time.perf_counter); actor.load_weights(version, weights)\n"
-        "for _ in range(100): actor.step(ladder)\n"
+        "for _ in range(100): actor.step()\n"
         "print(actor.outbox_steps > 0, 'torch' in sys.modules)"
     )
-    given = replace(spec, acting_in_numpy=acting_in_numpy(spec)), VERSION, shaken_weights(spec), epsilons(0.2, 8)
+    given = replace(spec, acting_in_numpy=acting_in_numpy(spec)), VERSION, shaken_weights(spec)
     assert subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps(given)).split() == [
         b"True",
         b"False",

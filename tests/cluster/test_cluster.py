@@ -30,7 +30,7 @@ from brickyard.cluster.placement import Placement
 from brickyard.core.messages import Version, Weights
 from brickyard.runs.checkpoints import latest_checkpoint
 from brickyard.runs.folder import Request, RunFolder
-from tests.helpers import BRIEF, BRISK, QUICK, epsilons, slow, spec_for, tiny
+from tests.helpers import BRIEF, BRISK, QUICK, slow, spec_for, tiny
 
 pytestmark = pytest.mark.ray
 ROOT = Path(__file__).parents[2]
@@ -376,7 +376,7 @@ def test_an_actor_says_when_it_cannot_fetch_the_weights_and_in_the_end_gives_up(
         for _ in range(100):
             loop._load(weights)
     ray.cancel(weights.payload, force=True)
-    [warning] = loop.actor.report(epsilons(0, 8)).warnings
+    [warning] = loop.actor.report().warnings
     assert "keeps its old ones" in warning
 
 

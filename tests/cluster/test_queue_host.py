@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from brickyard.cluster import queue_host
-from brickyard.cluster.queue_host import NO_SEGMENTS, ReplayServer
+from brickyard.cluster.queue_host import ReplayServer
 from brickyard.core.messages import Dequeued, NotYet, Version, Weights
-from tests.helpers import epsilons, request, roles_for, spec_for
+from tests.helpers import request, roles_for, spec_for, take_step
 
 FIRST, SECOND = Version(1, 0), Version(1, 1)
 
@@ -16,7 +16,7 @@ FIRST, SECOND = Version(1, 0), Version(1, 1)
 def roles():
     settings = {"algorithm.rollouts_per_update": 2, "algorithm.rollout_steps": 1, "algorithm.max_lag": 0}
     _, server, actor = roles_for(spec_for("CartPole-v1", settings | {"actors.envs": 2}, "ppo"))
-    actor.step(epsilons(0, 2))
+    take_step(actor, 0)
     host = ReplayServer("replay-0", None, hide_gpus=False)
     host.server = server
     return host, actor.take_message()
@@ -41,7 +41,7 @@ def test_each_side_is_answered_by_the_others_news_and_not_by_the_clock(roles, mo
         await host.publish(Weights(SECOND, b"new"))
         reply = await insert
         assert reply.weights == Weights(SECOND, b"new")
-        assert [ticket.version for ticket in reply.permit.tickets] == [SECOND] * 2
+        assert (reply.permit.ticket.version, reply.permit.ticket.rows) == (SECOND, 2)
         assert await is_held(sample)
 
     asyncio.run(asyncio.wait_for(update(), 30))
@@ -51,7 +51,7 @@ def test_with_no_news_each_side_still_hears_from_the_shard(roles):
     host, _ = roles
 
     async def ask():
-        return await asyncio.gather(host.sample(request()), host.insert(NO_SEGMENTS, FIRST, 99))
+        return await asyncio.gather(host.sample(request()), host.insert(b"", FIRST, 99))
 
     refusal, reply = asyncio.run(asyncio.wait_for(ask(), 30))
     assert (refusal, reply.permit.pause) == (NotYet(worth_waiting=True), True)

@@ -14,7 +14,7 @@ from brickyard.learner.batches import SampledBatches, importance_weights
 from brickyard.learner.hardware import Hardware, choose_hardware
 from brickyard.learner.learner import Learner
 from brickyard.learner.prefetch import Prefetcher
-from tests.helpers import BREAKOUT, CPU, epsilons, request, server_for, spec_for
+from tests.helpers import BREAKOUT, CPU, request, server_for, spec_for, take_step
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -25,7 +25,7 @@ def played():
     spec = spec_for(BREAKOUT, small | {"algorithm.shift_pixels": 0, "replay.priority_exponent": 0.3})
     actor, server = Actor(spec, 0, time.perf_counter), server_for(spec)
     for _ in range(80):
-        actor.step(epsilons(1))
+        take_step(actor, 1)
     server.insert(actor.take_message(), None)
     return spec, server.sample(request())
 

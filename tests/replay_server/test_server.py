@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 
+from brickyard.core.blocks import pack
 from brickyard.core.messages import NotYet, PriorityUpdate, Version
-from brickyard.core.segments import Segment, pack_segments
-from tests.helpers import request, server_for, spec_for
+from tests.helpers import block_of, request, server_for, spec_for
 
-NOTHING = pack_segments([])
+NOTHING = b""
 
 
 def steps(count):
-    return pack_segments([Segment(np.zeros(count, spec_for("CartPole-v1").step_dtype), np.ones(count), b"")])
+    return pack(block_of(np.zeros(count, spec_for("CartPole-v1").step_dtype), [count], np.ones(count)))
 
 
 @pytest.fixture

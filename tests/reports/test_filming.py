@@ -8,21 +8,21 @@ from PIL import Image
 
 from brickyard.core.settings import AtariSettings, EnvSettings
 from brickyard.reports import screens
-from brickyard.reports.filming import make_filmed
+from brickyard.reports.filming import Camera, make_filmed
 
 
 def test_the_colour_picture_shows_what_the_agent_sees():
-    filmed, random = make_filmed(EnvSettings("ALE/Breakout-v5"), AtariSettings()), np.random.default_rng(0)
+    filmed, random = make_filmed(EnvSettings("ALE/Breakout-v5"), 1, AtariSettings()), np.random.default_rng(0)
     filmed.reset(3)
-    places, games = [], 0
+    places, games, camera = [], 0, Camera(filmed, "Breakout")
     while games < 2:
         time_step = filmed.step(random.integers(4, size=1))
         games += time_step.ended[0]
-        seen, shown = time_step.observations[0, -1, 76:77, 5:-5], filmed.image()[190:191, 10:-10, 0]  # the paddle's row
+        seen, shown = time_step.observations[0, -1, 76:77, 5:-5], camera.image()[190:191, 10:-10, 0]  # the paddle's row
         places.append([np.flatnonzero(row > row.max() / 2).mean() / row.size for row in (seen, shown)])
     assert np.ptp(places) > 0.4
     assert np.abs(np.diff(places)).mean() < 0.02
-    assert (200, 72, 72) in map(tuple, filmed.image().reshape(-1, 3))  # the top bricks' red
+    assert (200, 72, 72) in map(tuple, camera.image().reshape(-1, 3))  # the top bricks' red
 
 
 def test_a_video_has_a_frame_for_each_step_of_the_first_game_and_changes_no_score(train, cli):

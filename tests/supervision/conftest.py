@@ -6,14 +6,16 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
+from brickyard.actors.exploration import epsilon_ladder
 from brickyard.cluster import fleet, supervisor, worker
 from brickyard.cluster.controls import Location
 from brickyard.cluster.pages import split
 from brickyard.core.errors import WorkerLost, WorkerRaised
 from brickyard.core.messages import Version
-from brickyard.core.reports import ActorReport, LearnerReport, ReplayReport, TableReport
+from brickyard.core.reports import ActorReport, LearnerReport, ReplayReport, TableReport, episode_dtype
 from brickyard.core.user_code import our_fingerprint
 from brickyard.networks.weights import serialise
 from brickyard.runs.folder import RunFolder
@@ -69,7 +71,8 @@ class Host:
         if self.name == "learner":
             return LearnerReport(times, 1, 1, {}, "cpu", "cpu", []), version
         steps = 0 if control.leave else STEPS_PER_CALL
-        return ActorReport(times, steps, [], control.ladder.values.tolist(), version, steps)
+        epsilons = epsilon_ladder(self.started_with[0].settings, control.standing).values
+        return ActorReport(times, steps, np.empty(0, episode_dtype(0)), epsilons, version, steps)
 
     def do_close(self):
         pass

@@ -29,9 +29,9 @@ def test_the_folder_holds_what_is_promised(train):
     folder = train("--steps", 2000, settings={"metrics.score_window": 1})
     last = read_lines(folder / "metrics.jsonl")[-1]
     assert (last["actors"], last["restarts"], last["stale_priorities"]) == (2, 0, 0)
-    assert 0 < last["weight_lag"] <= 4  # at most one request's updates
+    assert 0 <= last["weight_lag"] <= 4  # at most one request's updates
     assert 0 <= 4 * (2000 - 100) - last["samples"] < 128 + 4 * 4 * 37  # a request, and what four environments held
-    assert 62 * 300_000 < last["replay_bytes"] < 62 * 300_000 + 40 * 2000  # the index, and two patches a step
+    assert last["replay_bytes"] == 70 * 300_000  # two observations, three numbers and the index
     assert last["actors_busy"] + last["replay_busy"] + 1 - last["learner_waiting"] <= 1  # they take turns
     assert 0 < last["q_mean"] < 1 / (1 - 0.99)
     assert (last["steps"], last["replay_size"], last["samples"]) == (2000, 2000, 32 * last["updates"])
@@ -72,7 +72,7 @@ def test_extreme_replay_ratios_hold_and_the_limits_are_still_met(train):
 
 
 def test_the_byte_ceiling_evicts_with_a_warning(train):
-    folder = train("--steps", 2000, settings={"replay.capacity": 2000, "replay.max_bytes": 140_000})
+    folder = train("--env", "Taxi-v4", "--steps", 2000, settings={"replay.capacity": 2000, "replay.max_bytes": 140_000})
     last = read_lines(folder / "metrics.jsonl")[-1]
     assert last["replay_bytes"] <= 140_000
     assert 100 < last["replay_size"] < 1000

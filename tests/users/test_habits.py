@@ -10,10 +10,10 @@ import pytest
 
 import brickyard
 from brickyard.actors.actor import Actor
-from brickyard.actors.environments import make_environments
+from brickyard.actors.opening import make_environments
 from brickyard.core.settings import AtariSettings, EnvSettings
 from brickyard.training.data_files import noticed_files, noticing_reads
-from tests.helpers import epsilons, roles_for, spec_for
+from tests.helpers import roles_for, spec_for, take_step
 
 
 def episode_scores(folder):
@@ -145,7 +145,7 @@ def test_one_number_in_any_wrapping_is_that_number(learn, dress):
         ("Masked", {"flaw": "nothing"}, ["allows nothing"]),
         ("Masked", {"flaw": "late"}, ["at a reset too"]),
         ("AN_INSTANCE", {}, ["a class or a function"]),
-        ("Path", {}, ["must make one gymnasium.Env"]),
+        ("Path", {}, ["must make a gymnasium.Env"]),
         ("Lmaps", {}, ["the nearest is 'Lamps'"]),
     ],
 )
@@ -173,7 +173,8 @@ def test_the_learner_still_gets_the_wrappers_rewards():
     wrappers = [{"name": "ClipReward", "min_reward": 0.25, "max_reward": 0.25}]
     _, _, actor = roles_for(spec_for("user_envs:Lamps", {"env.wrappers": wrappers, "algorithm.n_step": 1}))
     for _ in range(5):
-        actor.step(epsilons(1, 8))
+        take_step(actor, 1)
+    actor.flush()
     assert {float(reward) for segment in actor._outbox for reward in segment.steps["reward"]} == {0.25}
 
 

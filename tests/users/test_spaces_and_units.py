@@ -10,7 +10,7 @@ import brickyard
 from brickyard.actors.gymnasium_spaces import describe
 from brickyard.actors.making import make_gymnasium
 from brickyard.core.settings import EnvSettings
-from tests.helpers import epsilons, roles_for, slow, spec_for
+from tests.helpers import roles_for, slow, spec_for, take_step
 
 HUGE, TINY = (1000, 50_000, 1e6), (1e-5, 0, 1e-4)
 
@@ -133,7 +133,7 @@ def test_a_policy_of_ones_own_cannot_send_an_illegal_action():
     step = actor.policy.step
     actor.policy.step = lambda *arguments: step(*arguments)._replace(actions=np.full(8, 3))
     with pytest.raises(brickyard.BadInput, match="chose 13, which the mask"):
-        actor.step(epsilons(0, 8))
+        take_step(actor, 0)
 
 
 @pytest.mark.parametrize("preset", ["cartpole", slow("averaged-dqn"), slow("ppo")])
