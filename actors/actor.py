@@ -1,10 +1,7 @@
 """The actor, which plays many copies of an environment and collects their experience as blocks."""
 
-import importlib
-import pickle
-from typing import Any
-
 import numpy as np
+import safetensors.torch
 
 from brickyard.actors.block_builder import BlockBuilder
 from brickyard.actors.exploration import Epsilons, epsilon_ladder
@@ -12,23 +9,13 @@ from brickyard.actors.schedules import make_schedule
 from brickyard.actors.scoreboard import Scoreboard
 from brickyard.actors.seeding import seed_globals
 from brickyard.actors.time_step import Environments
+from brickyard.algorithms.registry import build_algorithm
 from brickyard.core.blocks import Block, concatenate, pack
 from brickyard.core.errors import BadInput
 from brickyard.core.messages import Standing, Ticket, Version
 from brickyard.core.reports import ActorReport, Clock, Stopwatch
 from brickyard.core.spec import RunSpec
-from brickyard.networks.numpy_network import NumpyNetwork
-from brickyard.networks.policies import Exploration, Policy
-
-
-def _policy_and_estimator(spec: RunSpec) -> tuple[Policy, Any]:
-    """Return the policy, and the function that estimates new steps' errors if the algorithm has one."""
-    if spec.acting_in_numpy:
-        return pickle.loads(spec.acting_in_numpy)
-    from brickyard.algorithms.registry import build_algorithm
-
-    algorithm = build_algorithm(spec).eval()
-    return algorithm.make_policy(), algorithm.make_error_estimator()
+from brickyard.networks.policies import Exploration
 
 
 class Actor:
@@ -40,16 +27,17 @@ class Actor:
     def __init__(self, spec: RunSpec, incarnation: int, clock: Clock, envs: Environments | None = None) -> None:
         settings, count = spec.settings, spec.data.most_in_play(spec.settings.actors.envs)
         self._settings = settings
-        self.policy, estimator = _policy_and_estimator(spec)
+        algorithm = build_algorithm(spec).eval()
+        self.policy = algorithm.make_policy()
+        if algorithm.is_static and settings.learner.trace:
+            self.policy.use_a_trace()
         self.version: Version | None = None
         self.epsilons = Epsilons(np.zeros(count), np.ones(count, bool))
         self.steps = self.outbox_steps = self.sent_steps = self._reported_steps = 0
         self._random = spec.random(incarnation)
         self._schedule = make_schedule(count, spec.data, settings)
-        self._builder = BlockBuilder(spec, count, estimator)
+        self._builder = BlockBuilder(spec, count, algorithm.make_error_estimator())
         info_keys, seed = settings.metrics.info_keys, int(self._random.integers(2**30))
-        if spec.env_draws_from_torch:
-            importlib.import_module("torch")  # now, so that it is seeded
         seed_globals(seed)
         if envs is None:
             from brickyard.actors.opening import make_environments  # a bare GPU host has no Gymnasium
@@ -120,12 +108,7 @@ class Actor:
                 self._restart(cancelled)
 
     def load_weights(self, version: Version, weights: bytes) -> None:
-        if isinstance(network := self.policy.network, NumpyNetwork):
-            network.load(weights)
-        else:
-            import safetensors.torch
-
-            network.load_state_dict(safetensors.torch.load(weights))
+        self.policy.network.load_state_dict(safetensors.torch.load(weights))
         self.version = version
 
     def flush(self) -> None:

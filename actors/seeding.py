@@ -9,7 +9,7 @@ import numpy as np
 
 
 def seed_globals(seed: int) -> None:
-    """Seed torch's only if it has been imported, as an actor may do without it."""
+    """Seed torch's only if it has been imported, as a helper process may do without it."""
     first, second, third = np.random.SeedSequence(seed).generate_state(3).tolist()
     random.seed(first)
     np.random.seed(second)

@@ -72,7 +72,7 @@ class Draw:
 
     def priority_updates(self, errors: np.ndarray) -> list[PriorityUpdate]:
         """Return each shard's new priorities, given the errors of all the batches, concatenated in order."""
-        if not errors.size and not self._replay.priority_exponent:
+        if not self._replay.priority_exponent:
             return []
         if errors.size != self._order.size:
             raise BadInput("a Loss must have one error for each sample, or none with replay.priority_exponent = 0")

@@ -15,7 +15,7 @@ from brickyard.core.blocks import Block
 from brickyard.core.ragged import firsts, sizes
 from brickyard.core.spaces import Spaces
 from brickyard.core.spec import RunSpec
-from brickyard.learner import hardware
+from brickyard.networks.tracing.trace import HAS_NUMBA
 
 NOW, NEXT = 1, 2  # which of a step's three slices of patches to decode; slice 0 is its key frame
 
@@ -51,7 +51,7 @@ class Patches:
     def __init__(self, patches: bytes, dtype: np.dtype, device: torch.device) -> None:
         # Each row is one patch in 16-bit parts: one or two for its position, then four for its word.
         self._parts, self._device = np.frombuffer(patches, np.uint16).reshape(-1, dtype.itemsize // 2), device
-        self._compiled = device.type == "cpu" and hardware.HAS_NUMBA
+        self._compiled = device.type == "cpu" and HAS_NUMBA
         if patches and not self._compiled:
             self._rows = upload(self._parts.view(np.uint8), device).view(torch.int16)
 

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.util import find_spec
 
 import torch
 
@@ -14,7 +13,6 @@ from brickyard.core.errors import BadInput
 from brickyard.core.process_variables import same_imports
 from brickyard.core.settings import Settings
 
-HAS_NUMBA = find_spec("numba") is not None  # a GPU host may go without, and its CPU is then slower
 NO_GPU = f"torch {torch.__version__} finds no GPU here"
 
 

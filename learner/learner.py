@@ -2,31 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from brickyard.algorithms.registry import build_algorithm, usual_torch_modes
-from brickyard.core.data import Queued, Transitions
+from brickyard.core.data import Queued
 from brickyard.core.errors import NonFinite
 from brickyard.core.messages import PriorityUpdate, Version
 from brickyard.core.reports import Clock, LearnerReport, Stopwatch
 from brickyard.core.spec import RunSpec
 from brickyard.learner.average import PREFIX, WeightAverage
 from brickyard.learner.batches import Batches, unpack
-from brickyard.learner.graph import GradientStep, GraphedStep
-from brickyard.learner.hardware import HAS_NUMBA, Hardware, cpu_threads
-from brickyard.learner.lookahead import with_lookahead
+from brickyard.learner.fast_step import fastest_step
+from brickyard.learner.graph import GradientStep
+from brickyard.learner.hardware import Hardware, cpu_threads
 from brickyard.learner.optimizers import SCHEDULES, Optimizers
-from brickyard.learner.trace import TracedStep
 from brickyard.learner.warm_up import CriticWarmUp
 from brickyard.networks.heads import Network
-from brickyard.networks.normalisers import Adaptive
-from brickyard.networks.sparse.threads import helped_by
+from brickyard.networks.normalisers import extra_steps_of
 from brickyard.networks.weights import serialise
 
 OBSERVED_BYTES, LEAST_OBSERVED = 2**15, 32  # the normalisers see this many bytes, or observations, of a fetch
@@ -71,11 +68,7 @@ class Learner:
         self._logged: tuple[str, ...] = ()
         self._warnings = [hardware.warning] if hardware.warning else []
         self._uploads = torch.cuda.Stream() if on_gpu else None
-        our_cnn = spec.settings.network.torso != "mlp" and not spec.settings.learning_modules
-        self._cnn_on_cpu, self._helped = our_cnn and hardware.device.type == "cpu", False
-        self._helper = ThreadPoolExecutor(1, "helper", torch.set_flush_denormal, (True,))
-        self._adaptive = [layer for layer in self.algorithm.modules() if isinstance(layer, Adaptive)]
-        self._extra_steps = [layer.extra_steps for layer in self._adaptive]
+        self._extra_steps = extra_steps_of(self.algorithm)
         self._step = self._fastest_step()
         self.version = Version(incarnation, 0)
         self.stopwatch = Stopwatch(clock)
@@ -97,15 +90,9 @@ class Learner:
         self._work = self._work_through(batches)
 
     def use_cpus(self, spare: int) -> None:
-        """Set torch's number of threads from the number of spare CPUs.
-
-        A CNN that is left with one thread also gets a helper thread. The helper needs no whole CPU, because no other
-        thread spins while waiting for it.
-        """
-        settings = self._spec.settings
-        if (threads := cpu_threads(settings, spare)) != torch.get_num_threads():
+        """Set torch's number of threads from the number of spare CPUs."""
+        if (threads := cpu_threads(self._spec.settings, spare)) != torch.get_num_threads():
             torch.set_num_threads(threads)
-        self._helped = self._cnn_on_cpu and threads == 1 and not settings.learner.threads
 
     def set_progress(self, share: float) -> None:
         """Set the learning rates from their schedule, given the share of the run that is done."""
@@ -114,7 +101,7 @@ class Learner:
     def step(self) -> list[PriorityUpdate]:
         """Learn from the next minibatch. Once none is left, return the new priorities of all the fetched samples."""
         assert self._work, "it needs data"
-        with self.stopwatch.timing("busy"), helped_by(self._helper if self._helped else None), usual_torch_modes():
+        with self.stopwatch.timing("busy"), usual_torch_modes():
             try:
                 next(self._work)
             except StopIteration as end:
@@ -159,22 +146,14 @@ class Learner:
         return report
 
     def _fastest_step(self) -> GradientStep:
-        """Return the gradient step to use: a CUDA graph or a CPU trace where possible, and else the eager one."""
-        settings = self._spec.settings
-        if settings.learning_modules:  # a recording would silently freeze whatever a user's code decides in Python
-            return self._descend
-        if self.hardware.device.type == "cuda":
-            return GraphedStep(self._descend, self._warnings.append) if settings.learner.cuda_graph else self._descend
-        small = not any(isinstance(layer, nn.Conv2d | nn.LSTM) for layer in self.algorithm.modules())
-        traced = HAS_NUMBA and small and settings.learner.trace and settings.learner.optimizer == "adam"
-        return TracedStep(self._descend, self._warnings.append) if traced else self._descend
+        return fastest_step(self.algorithm, self._descend, self.hardware.device, self._warnings.append)
 
     def _work_through(self, batches: Batches) -> Generator[None, None, list[PriorityUpdate]]:
         """Learn from all the batches, yielding after each minibatch, and return the new priorities."""
         self._normalise(batches)
         self._warm_up.begin(self.version.update)
         updates: list[list[Result]] = []
-        for data in self._decoded(batches):
+        for data in map(self.stopwatch.timing("decoding")(batches.decode), range(len(batches))):
             updates.append([])
             for result in self._update(data):
                 updates[-1].append(result)
@@ -184,12 +163,6 @@ class Learner:
         self._warm_up.hold_back()
         self._average.follow(len(updates))
         return batches.priority_updates(self._log(updates, batches.steps_per_sample))
-
-    def _decoded(self, batches: Batches) -> Iterator[Any]:
-        decode = self.stopwatch.timing("decoding")(batches.decode)
-        if self._cnn_on_cpu and isinstance(self._spec.data, Transitions):
-            return with_lookahead(self.algorithm, decode, len(batches), self.version.update)
-        return map(decode, range(len(batches)))
 
     def _normalise(self, batches: Batches) -> None:
         settings = self._spec.settings.network
@@ -202,7 +175,7 @@ class Learner:
             sample = batches.overview(max(LEAST_OBSERVED, OBSERVED_BYTES // self._spec.spaces.frame_bytes))
             for network in self._networks:
                 network.observe(*sample)
-        if (extra_steps := [layer.extra_steps for layer in self._adaptive]) != self._extra_steps:
+        if (extra_steps := extra_steps_of(self.algorithm)) != self._extra_steps:
             self._extra_steps = extra_steps
             self._step = self._fastest_step()  # a graph or a trace has the old steps
 

@@ -64,12 +64,18 @@ class Ring:
             self._evict(keys[np.searchsorted(freed[:-1], self.bytes - self._max_bytes)] + 1)
         return count
 
-    def sample(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray, bytes]:
-        """Draw `count` steps by priority, with stratified sampling.
+    def sample(
+        self, count: int, random: np.random.Generator, uniformly: bool = False
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, bytes]:
+        """Draw `count` steps by priority, or else `uniformly`, with stratified sampling.
 
         Returns their keys, probabilities and records, each [count], and the patches that encode their frames.
         """
-        slots, keys, probabilities = self._draw(count, random)
+        if uniformly:
+            keys = self.oldest + (np.arange(count) * len(self) + random.integers(len(self), size=count)) // count
+            slots, probabilities = self._slots(keys), np.full(count, 1 / len(self))
+        else:
+            slots, keys, probabilities = self._draw(count, random)
         steps = self._steps.take(slots)  # for structured arrays, several times as fast as indexing
         if not self._patch_bytes:
             return keys, probabilities, steps, b""

@@ -35,7 +35,7 @@ class PrioritisedTable:
             self._request_samples,
             slack if replay.pause_actors else None,
         )
-        self._stale_priorities = 0
+        self._stale_priorities, self._uniform = 0, not replay.priority_exponent
 
     def set_actors(self, actors: Collection[int]) -> None:
         """Do nothing, since a replay buffer accepts steps from any actor."""
@@ -63,7 +63,7 @@ class PrioritisedTable:
         if isinstance(self._ring, SequenceRing):
             keys, probabilities, block = self._ring.sample_segments(self._request_samples, self._random)
             return SequenceSample(self._incarnation, keys, probabilities, pack(block))
-        return Sample(self._incarnation, *self._ring.sample(self._request_samples, self._random))
+        return Sample(self._incarnation, *self._ring.sample(self._request_samples, self._random, self._uniform))
 
     def read(self, keys: range | None) -> tuple[Block | None, range]:
         """Return one checkpoint page's block, and the keys still to be read. None starts at the oldest key."""

@@ -11,9 +11,12 @@ from torch import Tensor, nn
 
 from brickyard.core.blocks import NewSteps
 from brickyard.core.data import Data
-from brickyard.core.settings import AlgorithmSettings
+from brickyard.core.settings import TORSOS, AlgorithmSettings
 from brickyard.core.spec import RunSpec
+from brickyard.core.user_code import import_object
 from brickyard.networks.policies import Policy
+from brickyard.networks.tracing.rows import TracedRows
+from brickyard.networks.tracing.trace import suits_a_trace
 
 
 class Batch(NamedTuple):
@@ -86,9 +89,6 @@ def _keep_variances_positive(optimizer: torch.optim.Optimizer, *_: object) -> No
         torch._foreach_add_(squares, 1e-30)
 
 
-Begin = Callable[[Callable[[], Any]], Callable[[], Any]]  # starts work; returns a function that waits for its result
-
-
 class Algorithm(nn.Module):
     """The base class of a learning algorithm: a torch module that holds its networks and defines its loss.
 
@@ -104,12 +104,42 @@ class Algorithm(nn.Module):
     settings_class: ClassVar[type[AlgorithmSettings]] = AlgorithmSettings
     accumulates_gradients: ClassVar[bool] = False  # if true, the optimisers step once per update, not per minibatch
     critic_warmup_updates: ClassVar[int] = 0  # after `start_from`, the policy is frozen for this many updates
+    # Set this if `loss` does the same tensor operations each time. It may then be recorded, and replayed far faster.
+    static_step: bool = False
     settings: Any
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.static_step = vars(cls).get("static_step", False)  # a parent's promise says nothing of a subclass's code
 
     def __init__(self, spec: RunSpec) -> None:
         super().__init__()
         self.settings = self.settings_class(**spec.settings.algorithm)
         self.spec = spec
+
+    @property
+    def is_static(self) -> bool:
+        """Whether its operations may be recorded. A built-in algorithm cannot promise that of a user's torso."""
+        settings = self.spec.settings
+        if settings.network.torso in TORSOS or ":" in settings.algorithm.name:
+            return self.static_step
+        return self.static_step and getattr(import_object(settings.network.torso), "static_step", False) is True
+
+    def traced(self, function: Callable[..., tuple[Tensor, ...]]) -> Callable[..., tuple[Tensor, ...]]:
+        """Return a faster form of a function that runs the networks outside `loss`. It gives no gradient.
+
+        The function must take and return tensors [B, ...] whose rows are independent. It is as static as the step is.
+        """
+        is_possible = self.is_static and self.spec.settings.learner.trace and suits_a_trace(self)
+        fast = TracedRows(function, self)
+
+        @torch.no_grad()
+        def run(*tensors: Tensor) -> tuple[Tensor, ...]:
+            if not (is_possible and self.static_step and tensors[0].is_cpu):
+                return function(*tensors)
+            return tuple(map(torch.from_numpy, fast(*map(Tensor.numpy, tensors))))
+
+        return run
 
     def data_spec(self) -> Data:
         """Return the data that the algorithm learns from: `Transitions`, `Sequences`, `Rollouts` or `Episodes`."""
@@ -152,12 +182,6 @@ class Algorithm(nn.Module):
         )
         optimizer.register_step_pre_hook(_keep_variances_positive)
         return optimizer
-
-    def _look_ahead(self, upcoming: list[Any], updates: range, begin: Begin) -> None:
-        """Preview the batches of later updates, in order to start work that is cheaper for several batches at once.
-
-        `updates` numbers the updates that will run before the first of the `upcoming` batches. `begin` starts the work.
-        """
 
     def start_from(self, weights: Mapping[str, Tensor]) -> None:
         """Load the weights of another run's policy into this policy's network."""

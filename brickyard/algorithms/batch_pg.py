@@ -15,6 +15,8 @@ BASELINE_WEIGHT = 0.25
 class BatchPG(PolicyGradient):
     """Policy gradient with a learnt baseline that shares the policy's torso and optimiser."""
 
+    static_step = True
+
     def __init__(self, spec: RunSpec) -> None:
         super().__init__(spec)
         self.baseline = nn.Linear(self.online.head.in_features, 1)

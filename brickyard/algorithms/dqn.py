@@ -1,29 +1,31 @@
-"""DQN (Mnih et al. 2015) on n-step returns. Settings turn on Double, Averaged and quantile DQN, in any combination.
+"""DQN (Mnih et al. 2015) on n-step returns. Settings turn on these variants, in any combination.
+
+- Double DQN (van Hasselt et al. 2016). The maximum of noisy Q-values is too high, because the same noise both selects
+  the action and inflates its value. So the online network selects the next action, and the target network scores it.
+- Averaged-DQN (Anschel et al. 2017). Targets use the mean output of the last K copies of the online network, whose
+  errors partly cancel before the maximum is taken.
+- Quantile regression DQN (Dabney et al. 2018). The network predicts N quantiles of each return, and acts on their
+  mean. That is a richer task, and the torso learns better features from it. Plain DQN is the case N = 1.
 
 If an action is several choices at once, each choice has Q-values of its own, and the value of the whole action is their
 mean (Seyde et al. 2023).
 """
 
 import copy
-from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from brickyard.algorithms.averaged_dqn import AveragedTarget
-from brickyard.algorithms.base import Algorithm, Batch, Begin, Loss
-from brickyard.algorithms.double_dqn import double_values
-from brickyard.algorithms.dqn_priorities import first_errors
-from brickyard.algorithms.quantile_dqn import QuantileNetwork, quantile_loss, quantiles_of
+from brickyard.algorithms.base import Algorithm, Batch, Loss
 from brickyard.core.blocks import NewSteps
 from brickyard.core.data import Transitions
 from brickyard.core.errors import BadInput
-from brickyard.core.settings import AlgorithmSettings, setting
+from brickyard.core.settings import AlgorithmSettings, NetworkSettings, setting
+from brickyard.core.spaces import Spaces
 from brickyard.core.spec import RunSpec
 from brickyard.networks.augmentation import add_random_shift
 from brickyard.networks.heads import QNetwork
@@ -71,6 +73,53 @@ def huber(errors: Tensor, limit: Tensor | float) -> Tensor:
     return capped * (errors - capped / 2)
 
 
+def quantile_weights(errors: Tensor) -> Tensor:
+    """Return the weights that make N predictions settle at evenly spaced quantiles, given their errors [B, N, M]."""
+    count = errors.shape[1]
+    levels = (2 * torch.arange(count, device=errors.device)[:, None] + 1) / count
+    return torch.where(errors.detach() < 0, 2 - levels, levels)
+
+
+class QuantileNetwork(QNetwork):
+    """A Q-network that predicts N quantiles of each action's return. Their mean is the Q-value."""
+
+    def __init__(self, settings: NetworkSettings, spaces: Spaces, reference: np.ndarray | None, quantiles: int) -> None:
+        super().__init__(settings, spaces, reference, values_each=quantiles)
+
+    def action_values(self, features: Tensor) -> Tensor:
+        return self.head_values(features).mean(-1)
+
+    def forward(self, observations: Tensor, each: bool = False) -> Tensor:
+        """Return the Q-values or, with `each`, all quantiles [B, outputs, N].
+
+        The quantiles are in the units of the rewards, and action masks are not applied to them.
+        """
+        return self.in_rewards(self.head_values(self.features(observations))) if each else super().forward(observations)
+
+
+class AveragedTarget(nn.Module):
+    """A target network that averages the outputs of the last `count` copies of the online network."""
+
+    taken: Tensor  # the number of copies so far; a tensor, so that checkpoints hold it and a CUDA graph sees it change
+
+    def __init__(self, first: nn.Module, count: int) -> None:
+        super().__init__()
+        self.snapshots = nn.ModuleList(copy.deepcopy(first) for _ in range(count))
+        self.register_buffer("taken", torch.tensor(1))
+
+    def forward(self, observations: Tensor, **options: bool) -> Tensor:
+        """Return the mean output [B, actions, ...] of the copies that have been taken so far."""
+        outputs = torch.stack([snapshot(observations, **options) for snapshot in self.snapshots])
+        exists = torch.arange(len(outputs), device=outputs.device) < self.taken
+        return (outputs.movedim(0, -1) * exists).sum(-1) / exists.sum()
+
+    def make_room(self) -> nn.Module:
+        """Count a new copy, and return the network to overwrite with it: an unused one, or else the oldest."""
+        slot = int(self.taken) % len(self.snapshots)
+        self.taken += 1
+        return self.snapshots[slot]
+
+
 class DQN(Algorithm):
     """Deep Q-learning for discrete actions, with an `online` and a `target` network built from a `RunSpec`.
 
@@ -82,6 +131,7 @@ class DQN(Algorithm):
     """
 
     settings_class = DQNSettings
+    static_step = True
     settings: DQNSettings
     online: nn.Module
     target: nn.Module
@@ -98,8 +148,7 @@ class DQN(Algorithm):
             raise BadInput('algorithm.quantiles needs algorithm.loss = "huber": a squared error finds no quantiles')
         self.online = QuantileNetwork(*parts, quantiles) if quantiles else QNetwork(*parts)
         self.target = self._new_target()
-        self._queued_targets: deque[tuple[Batch, Callable[[], Sequence[Tensor]], int]] = deque()
-        self._as_built = _identity(self.online), _identity(self.target)
+        self._as_built = list(self.online.modules()), list(self.target.modules())
         if self.settings.shift_pixels and spec.spaces.stack > 1:  # outside Atari a pixel may be a grid cell
             add_random_shift(self.online, self.settings.shift_pixels)
 
@@ -108,7 +157,7 @@ class DQN(Algorithm):
         if self.settings.quantiles and not isinstance(self.online, QuantileNetwork):
             raise BadInput(f"{self.settings.name} has a network of its own, so it needs algorithm.quantiles = 0")
         online, target = self._as_built
-        if _identity(self.online) != online and _identity(self.target) == target:
+        if list(self.online.modules()) != online and list(self.target.modules()) == target:
             self.target = self._new_target()
 
     def data_spec(self) -> Transitions:
@@ -120,29 +169,33 @@ class DQN(Algorithm):
     @torch.no_grad()
     def targets(self, batch: Batch) -> Tensor:
         """Return the TD targets [B] for the actions taken. With N quantiles they are [B, N] samples of the return."""
-        if self.settings.quantiles:
-            return self._quantile_targets(batch)
-        choosing_q = self._q(self.online, batch.next_observations) if self.settings.double_q else None
-        scoring_q = legal_outputs(self._target_outputs(batch), batch.next_observations, self.spec.spaces)
-        values = scoring_q.amax(-1) if choosing_q is None else double_values(choosing_q, scoring_q)
-        return batch.rewards + batch.discounts * self._whole(values)
+        q, returns_of = self._predict(self.target, batch.next_observations)
+        if self.settings.double_q:
+            q, _ = self._predict(self.online, batch.next_observations)
+        targets = batch.rewards[:, None] + batch.discounts[:, None] * returns_of(q.argmax(-1))
+        return targets if self.settings.quantiles else targets[:, 0]
 
     def loss(self, batch: Batch) -> Loss:
-        if self.settings.quantiles:
-            return self._quantile_loss(batch)
-        values = self._q(self.online, batch.observations)
-        q, wanted = self._whole(values.gather(-1, batch.actions[..., None]).squeeze(-1)), self.targets(batch)
+        """Compare each of the N predictions for the action taken with each sample of its target."""
+        q, returns_of = self._predict(self.online, batch.observations)
+        taken, wanted = returns_of(batch.actions), self.targets(batch).reshape(len(q), -1)
+        value = taken.detach().mean(1, keepdim=True)
         if self.settings.gap_increase:  # Bellemare et al. (2016), with the online network's gaps, which cost nothing
-            wanted = wanted - self.settings.gap_increase * (self._whole(values.detach().amax(-1)) - q.detach())
-        logs = {"q_mean": q.detach().mean()}
+            best = q.detach().amax(-1).reshape(len(q), -1).mean(1, keepdim=True)
+            wanted = wanted - self.settings.gap_increase * (best - value)
         scale = self._value_scale
-        unit = scale.error_unit(q) if scale else 1.0
-        errors = (wanted - q) / unit
-        if self.settings.loss == "mse":
+        unit = scale.error_unit(value) if scale else 1.0
+        errors = (wanted / unit)[:, None] - (taken / unit)[:, :, None]
+        if self.settings.quantiles:
+            penalties = quantile_weights(errors) * huber(errors, 1.0)
+        elif self.settings.loss == "mse":
             penalties = errors.square()
         else:  # a cap on a rare large loss would make a gamble look better than it is
-            penalties = huber(errors, (2 * batch.rewards.abs() / unit).clamp(min=1.0) if scale else 1.0)
-        return Loss((batch.weights * penalties).mean(), errors.detach(), logs)
+            penalties = huber(
+                errors, (2 * batch.rewards[:, None].abs() / unit).clamp(min=1.0)[..., None] if scale else 1.0
+            )
+        weighted = batch.weights * penalties.mean((1, 2))
+        return Loss(weighted.mean(), errors.detach().mean((1, 2)), {"q_mean": value.mean()})
 
     def after_update(self, updates: int) -> None:
         if updates % self.settings.target_period_updates == 0:
@@ -155,63 +208,41 @@ class DQN(Algorithm):
 
     def make_error_estimator(self) -> Callable[[NewSteps], np.ndarray] | None:
         """Return the estimator of TD errors, or None for a subclass, whose errors may need what an actor lacks."""
-        if type(self) is not DQN:
-            return None
-        scale = self._value_scale
-        return partial(
-            first_errors, self.settings.gap_increase, (scale.unit, scale.base, scale.knee) if scale else None
-        )
+        return self._first_errors if type(self) is DQN else None
+
+    def _first_errors(self, steps: NewSteps) -> np.ndarray:
+        """Return the errors that `loss` would find if an actor's network were both the online and the target one.
+
+        That needs only the Q-values that the actor acted on (Horgan et al. 2018).
+        """
+        taken, best, scale = steps.columns["_q_taken"], steps.columns["_q_best"], self._value_scale
+        wanted = steps.rewards + steps.discounts * steps.next_columns["_q_best"]
+        unit = scale.error_unit(torch.from_numpy(taken)).numpy() if scale else 1
+        return (wanted - self.settings.gap_increase * (best - taken) - taken) / unit
+
+    def _predict(self, network: nn.Module, observations: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """Return a network's legal Q-values, and a function that gives its N predictions [B, N] for some actions."""
+        spaces = self.spec.spaces
+        if self.settings.quantiles:
+            every = network(observations, each=True)
+            q = legal_outputs(every.mean(-1), observations, spaces)
+            options = every.split(list(spaces.choices.counts), 1) if spaces.choices else [every]
+        else:
+            q = legal_outputs(network(observations), observations, spaces)
+            options = [q[..., None]]
+
+        def returns_of(actions: Tensor) -> Tensor:
+            if len(options) > 1:
+                return torch.stack(list(map(_chosen, options, actions.unbind(1))), 1).mean(1)
+            chosen = _chosen(options[0], actions.reshape(options[0].shape[:-2]))
+            return chosen.mean(1) if chosen.dim() > 2 else chosen
+
+        return q, returns_of
 
     @property
     def _value_scale(self) -> ValueScale | None:
         """The online network's `ValueScale`, or None if it has none, as a subclass's own network may not."""
         return getattr(self.online, "value_scale", None)
-
-    def _look_ahead(self, upcoming: list[Batch], updates: range, begin: Begin) -> None:
-        """Run the target network in one pass over all the upcoming batches that come before its next copy."""
-        period = self.settings.target_period_updates
-        if batches := upcoming[: max(0, period - updates.start % period - len(updates))]:
-            following = [batch.next_observations for batch in batches]
-            scores = begin(lambda: self._run_target(torch.cat(following)).chunk(len(batches)))
-            self._queued_targets.extend((batch, scores, index) for index, batch in enumerate(batches))
-
-    def _target_outputs(self, batch: Batch) -> Tensor:
-        """Return the target network's outputs for a batch's next observations, from the look-ahead if it has them."""
-        if not self._queued_targets or self._queued_targets[0][0] is not batch:
-            return self._run_target(batch.next_observations)
-        _, scores, index = self._queued_targets.popleft()
-        return scores()[index]
-
-    @torch.no_grad()
-    def _run_target(self, observations: Tensor) -> Tensor:
-        """Return the target network's Q-values, or with quantiles every quantile of them."""
-        return self.target(observations, each=True) if self.settings.quantiles else self.target(observations)
-
-    def _quantile_targets(self, batch: Batch) -> Tensor:
-        following, spaces = batch.next_observations, self.spec.spaces
-        quantiles = self._target_outputs(batch)
-        q = self.online(following) if self.settings.double_q else legal_outputs(quantiles.mean(-1), following, spaces)
-        return batch.rewards[:, None] + batch.discounts[:, None] * quantiles_of(quantiles, q.argmax(-1), spaces)
-
-    def _quantile_loss(self, batch: Batch) -> Loss:
-        """Return the quantile loss. Its errors are those of the quantiles' means, to match the actors' estimates."""
-        scale, spaces = self._value_scale, self.spec.spaces
-        every = self.online(batch.observations, each=True)
-        taken, wanted = quantiles_of(every, batch.actions, spaces), self.targets(batch).reshape(len(batch.actions), -1)
-        q = taken.detach().mean(1)
-        unit = scale.error_unit(q[:, None]) if scale else 1
-        if self.settings.gap_increase:
-            best = self._whole(legal_outputs(every.detach().mean(-1), batch.observations, spaces).amax(-1))
-            wanted = wanted - self.settings.gap_increase * (best - q)[:, None]
-        penalties = quantile_loss(taken / unit, wanted / unit)
-        return Loss((batch.weights * penalties).mean(), ((wanted - q[:, None]) / unit).mean(1), {"q_mean": q.mean()})
-
-    def _q(self, network: nn.Module, observations: Tensor) -> Tensor:
-        return legal_outputs(network(observations), observations, self.spec.spaces)
-
-    def _whole(self, values: Tensor) -> Tensor:
-        """Return the values [B] of whole actions, averaging over the choices if there are several."""
-        return values.mean(1) if self.spec.spaces.choices else values
 
     def _new_target(self) -> nn.Module:
         frozen, snapshots = copy.deepcopy(self.online).requires_grad_(False).eval(), self.settings.averaged_targets
@@ -222,6 +253,6 @@ class DQN(Algorithm):
         snapshot.load_state_dict(self.online.state_dict())
 
 
-def _identity(network: nn.Module) -> list[nn.Module]:
-    """Return a network's modules, as a list that compares unequal once any layer has been replaced."""
-    return list(network.modules())
+def _chosen(predictions: Tensor, actions: Tensor) -> Tensor:
+    """Select from predictions [..., options, N] those [..., N] of the actions [...]."""
+    return predictions.gather(-2, actions[..., None, None].expand(*actions.shape, 1, predictions.shape[-1])).squeeze(-2)

@@ -43,8 +43,13 @@ def _complete(spec: RunSpec) -> RunSpec:
     spaces = spec.spaces
     frames = np.broadcast_to(spec.reference, (TRIAL_BATCH, spaces.stack, *spaces.frame_shape))
     observations = frames.reshape(TRIAL_BATCH, *spaces.observation_shape).copy()
+    evaluation = spec.settings.evaluation
+    if evaluation.epsilon is None:
+        evaluation = replace(evaluation, epsilon=policy.atari_epsilon if spaces.stack > 1 else 0.0)
     return replace(
         spec,
+        settings=replace(spec.settings, evaluation=evaluation),
+        policy_is_stochastic=policy.stochastic,
         data=data,
         gamma=algorithm.settings.gamma,
         columns=_columns(policy, observations),

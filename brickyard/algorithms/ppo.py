@@ -3,8 +3,9 @@
 This file uses only Brickyard's public names, so a copy of it is a place to start an algorithm of your own.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -121,6 +122,7 @@ class PPO(Algorithm):
 
     settings_class = PPOSettings
     critic_warmup_updates = 10
+    static_step = True
     settings: PPOSettings
 
     def __init__(self, spec: RunSpec) -> None:
@@ -181,22 +183,33 @@ class PPO(Algorithm):
         the LSTM's state before each step, or None if there is no LSTM.
         """
         size, log_probs, values = max(self.spec.settings.learner.batch_size, 256), [], []
-        chunks, features, before, after = torch.arange(len(data)).split(size), None, None, None
+        chunks, before, after = torch.arange(len(data)).split(size), None, None
+        memory: list[Tensor] = []  # the features with the LSTM's outputs, if there is one
         if self.settings.memory_size:
             features = torch.cat([self.online.features(data.observations(rows)) for rows in chunks])
-            features, before, after = self.unroll(features, data)
-        for rows in chunks:
-            policy, value = self.evaluate(data.observations(rows), None if features is None else features[rows])
-            log_probs.append(policy.log_prob(data.actions[rows]))
+            *memory, before, after = self.unroll(features, data)
+        for rows, actions in zip(chunks, data.actions.split(size), strict=True):
+            log_prob, value = self._score(data.observations(rows), actions, *(each[rows] for each in memory))
+            log_probs.append(log_prob)
             values.append(value)
         log_prob, value = torch.cat(log_probs), torch.cat(values)
         next_value = value.roll(-1)
         for rows in data.last.nonzero().squeeze(1).cpu().split(size):  # a time limit, or the end of a rollout
             observations = data.next_observations(rows)
             if after is not None:
-                features = self.online.remember(self.online.features(observations)[:, None], after[rows])[0][:, 0]
-            next_value[rows] = self.evaluate(observations, features)[1]
+                memory = [self.online.remember(self.online.features(observations)[:, None], after[rows])[0][:, 0]]
+            next_value[rows] = self._score(observations, data.actions[rows], *memory)[1]
         return log_prob, value, next_value, before
+
+    @cached_property
+    def _score(self) -> Callable[..., tuple[Tensor, ...]]:
+        """A function that gives the log-probabilities of actions [B, ...], and the values of their observations."""
+
+        def score(observations: Tensor, actions: Tensor, features: Tensor | None = None) -> tuple[Tensor, Tensor]:
+            policy, values = self.evaluate(observations, features)
+            return policy.log_prob(actions), values
+
+        return self.traced(score)
 
     def unroll(self, features: Tensor, data: Trajectories) -> tuple[Tensor, Tensor, Tensor]:
         """Run the LSTM over each rollout, starting from the actor's state and resetting it where an episode ends.

@@ -75,6 +75,7 @@ class R2D2(Algorithm):
     """
 
     settings_class = R2D2Settings
+    static_step = True
     settings: R2D2Settings
 
     def __init__(self, spec: RunSpec) -> None:

@@ -20,6 +20,7 @@ class Reinforce(PolicyGradient):
     """Policy gradient with a learnt baseline that has its own network and its own optimiser."""
 
     settings_class = ReinforceSettings
+    static_step = True
 
     def __init__(self, spec: RunSpec) -> None:
         super().__init__(spec)

@@ -6,6 +6,7 @@ The critics, the actor and the temperature take one step together, each on its o
 import copy
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 import torch
@@ -18,6 +19,7 @@ from brickyard.core.errors import BadInput
 from brickyard.core.settings import AlgorithmSettings, setting
 from brickyard.core.spec import RunSpec
 from brickyard.networks.heads import Network
+from brickyard.networks.normalisers import Adaptive
 from brickyard.networks.policies import Policy, SquashedGaussian
 from brickyard.networks.value_scale import ValueScale
 
@@ -77,8 +79,7 @@ class TwinMLP(nn.Module):
         for weight, bias in hidden:
             values = torch.baddbmm(bias, values, weight)
             values = (functional.layer_norm(values, values.shape[2:]) if self.layer_norm else values).relu_()
-        # Each twin goes through both last layers and keeps its own result: a batched product with one column is slow.
-        return (values @ last[0][..., 0].T).diagonal(0, 0, 2).T + last[1][:, 0]
+        return torch.baddbmm(last[1], values, last[0]).squeeze(2)
 
 
 class Critics(Network):
@@ -110,6 +111,7 @@ class SAC(Algorithm):
 
     settings_class = SACSettings
     critic_warmup_updates = 3000
+    static_step = True
     settings: SACSettings
 
     def __init__(self, spec: RunSpec) -> None:
@@ -164,10 +166,21 @@ class SAC(Algorithm):
 
     @torch.no_grad()
     def after_update(self, updates: int) -> None:
-        torch._foreach_lerp_([*self.target.parameters()], [*self.critics.parameters()], self.settings.tau)
-        if self.spec.settings.learning_modules:  # a user's torso may keep statistics; built-in ones need no copy
-            for copied, buffer in zip(self.target.buffers(), self.critics.buffers(), strict=True):
+        parameters, statistics = self._followed
+        torch._foreach_lerp_(*parameters, self.settings.tau)
+        for copy_, layer in statistics:
+            for copied, buffer in zip(copy_.buffers(False), layer.buffers(False), strict=True):
                 copied.copy_(buffer)
+
+    @cached_property
+    def _followed(self) -> tuple[tuple[list[Tensor], list[Tensor]], list[tuple[nn.Module, nn.Module]]]:
+        """The parameters of the target and the critics, and their pairs of layers with statistics that must be copied.
+
+        The learner itself keeps the built-in normalisers alike.
+        """
+        pairs = zip(self.target.modules(), self.critics.modules(), strict=True)
+        statistics = [pair for pair in pairs if list(pair[1].buffers(False)) and not isinstance(pair[1], Adaptive)]
+        return (list(self.target.parameters()), list(self.critics.parameters())), statistics
 
     @property
     def unit(self) -> Tensor | float:

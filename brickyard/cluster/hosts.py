@@ -84,8 +84,7 @@ class Actor(Host):
             if isinstance(error.__cause__ or error, OSError):
                 raise BadInput(f"{error}. If the file is missing on this node, name it in env.files") from error
             raise
-        if not spec.acting_in_numpy:
-            self._ready_torch(spec)
+        self._ready_torch(spec)
         os.nice(4)  # so that the learner comes first where CPUs are short. Doing it sooner would slow the start
 
     def run_for(self, control: ActorControl) -> ActorReport:

@@ -10,7 +10,6 @@ from functools import partial
 import ray
 import torch
 
-from brickyard.algorithms.without_torch import acting_in_numpy
 from brickyard.cluster.connection import Cluster, joined_ray, largest_node_memory_bytes, own_ray, running_ray
 from brickyard.cluster.control_actor import ControlClient
 from brickyard.cluster.fork_server import ForkServer, serving_forks
@@ -64,7 +63,6 @@ def _supervise(cluster: Cluster, placement: Placement, forks: ForkServer | None,
     """Name the run on the cluster, connect its gauges and its control actor, and return its supervisor."""
     torch.set_num_threads(1)
     lengthen_job_stop(run.warn)
-    run.spec = replace(run.spec, acting_in_numpy=acting_in_numpy(run.spec))
     name = f"{run.folder.path.name}@{ray.get_runtime_context().get_job_id()}"
     name += f"-{secrets.token_hex(3)}" * cluster.borrowed  # one job may then hold many runs
     run.about |= {"address": cluster.address, "dashboard_url": cluster.dashboard_url, "cluster_name": name}

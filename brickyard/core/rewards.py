@@ -5,8 +5,6 @@ empty octaves lie between them and all the other rewards, or if they reach far p
 simply come in every size are not.
 """
 
-from typing import Any
-
 import numpy as np
 
 LOWEST_OCTAVE, OCTAVES = -40, 170  # the first holds every size below 1e-12, and so counts as zero
@@ -39,11 +37,3 @@ def ordinary_size(counts: np.ndarray, with_zeros: bool) -> float | None:
             sizes = 0.7 * 2.0 ** (LOWEST_OCTAVE + np.arange(end + 1))
             return float(np.sqrt(np.average(sizes**2, weights=both[: end + 1])))
     return None
-
-
-def error_unit(values: Any, unit: Any, base: Any, knee: Any) -> Any:
-    """Return how much each value changes for a change of 1 in the output that gave it, in numpy or in torch.
-
-    The other arguments are a `ValueScale`'s. In this unit an error is about as large for values of any size.
-    """
-    return unit + (base + knee * unit - values).clip(0)

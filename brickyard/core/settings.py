@@ -209,9 +209,9 @@ class ReplaySettings(Section):
 class LearnerSettings(Section):
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "`auto` takes a GPU where there is one.")
     precision: Literal["auto", "fp32"] = setting("auto", "`auto` runs a CNN torso in bf16 on hardware that has it.")
-    cuda_graph: bool = setting(True, "On a GPU, run each gradient step of DQN, PPO, SAC or R2D2 as one CUDA graph.")
+    cuda_graph: bool = setting(True, "On a GPU, run each gradient step of a static algorithm as one CUDA graph.")
     trace: bool = setting(
-        True, "On a CPU, speed up DQN, PPO or SAC on an MLP by tracing the gradient step. Only rounding changes."
+        True, "On a CPU, run a static algorithm's MLPs from a trace, in actors too. Only rounding changes."
     )
     threads: int | None = setting(
         None,

@@ -25,7 +25,6 @@ class RunSpec:
     reference: np.ndarray  # one frame; stored frames and the small CNN's input are differences from it
     replay_bytes: int = 0  # the ceiling over all shards
     build_seconds: float = field(default=0.0, kw_only=True)  # to make one environment and reset it
-    env_draws_from_torch: bool = field(default=False, kw_only=True)  # it uses torch's global generator
     batched: bool = field(default=False, kw_only=True)  # an actor's rows are one simulator, and move only together
     env_runs_alone: bool = field(default=False, kw_only=True)  # a process can hold only one copy, or one batch
     # The remaining fields are filled in from the algorithm, once it has been built from the fields above.
@@ -35,7 +34,7 @@ class RunSpec:
     state_size: int = 0  # of its policy's memory
     policy_outputs: str = ""  # what its policy's network gives: `q_values`, `logits`, ...
     policy_algorithm: AlgorithmSection = field(default_factory=AlgorithmSection)  # rebuilds the policy from its file
-    acting_in_numpy: bytes | None = None  # the pickled numpy policy, for actors that do not import torch
+    policy_is_stochastic: bool = False  # so it has no use for the `exploration` settings
 
     @property
     def compressed(self) -> bool:

@@ -137,7 +137,7 @@ class QNetwork(Network):
         self.dueling, self.values_each = settings.dueling, values_each
         if settings.dueling and settings.dueling_streams and settings.torso == "nature-cnn" and not memory_size:
             layers: Any = self.torso
-            layers[1] = he_initialised(type(layers[1])(layers[1].in_features, 2 * layers[1].out_features))
+            layers[1] = he_initialised(nn.Linear(layers[1].in_features, 2 * layers[1].out_features))
             self.head = TwoStreams(self.head, values_each)  # type: ignore[assignment]
         self.value_scale = ValueScale() if settings.normalise_rewards else None
 
@@ -190,4 +190,5 @@ class PolicyNetwork(Network):
         if self.log_std is not None:
             return distributions.Independent(distributions.Normal(outputs, self.log_std.exp(), validate_args=False), 1)
         each = distributions.Categorical(logits=outputs, validate_args=False)
+        each.probs = each.logits.exp()  # a second softmax is slow over few actions
         return distributions.Independent(each, 1) if self.spaces.choices else each

@@ -51,6 +51,10 @@ class Adaptive(nn.Module):
             self.extra_steps = needed
 
 
+def extra_steps_of(module: nn.Module) -> list[int]:
+    return [layer.extra_steps for layer in module.modules() if isinstance(layer, Adaptive)]
+
+
 class Normaliser(Adaptive):
     """Normalises numbers [..., size]. The statistics are buffers, so they go wherever the weights go.
 

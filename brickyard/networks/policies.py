@@ -1,23 +1,20 @@
-"""Policies, which choose actions. Actors, evaluation, video, export and `load_policy` all use the algorithm's policy.
-
-Torch is imported only inside the methods that use it, so that an actor with a `NumpyNetwork` never imports it.
-"""
-
-from __future__ import annotations
+"""Policies, which choose actions. Actors, evaluation, video, export and `load_policy` all use the same one."""
 
 import math
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor, nn
 
 from brickyard.core.errors import NonFinite
 from brickyard.core.spaces import Spaces
-from brickyard.networks.numpy_network import NumpyNetwork
-
-if TYPE_CHECKING:
-    from torch import Tensor, nn
+from brickyard.networks.heads import Network, PolicyNetwork
+from brickyard.networks.masking import legal_outputs
+from brickyard.networks.tracing.rows import TracedRows, eagerly
+from brickyard.networks.tracing.trace import suits_a_trace
 
 HUGE_WEIGHT = 1e9
 
@@ -48,10 +45,10 @@ class Policy:
     outputs_name = "outputs"  # what an exported file calls the network's outputs
     stochastic = False  # it explores by drawing its actions, so actors give it no epsilon
     state_size = 0  # floats that it remembers from step to step. They are 0 at the start of an episode
+    atari_epsilon = 0.0  # with which it is evaluated on Atari, unless the settings say
+    _traced: TracedRows | None = None
 
     def __init__(self, network: nn.Module, spaces: Spaces) -> None:
-        from brickyard.networks.heads import Network
-
         self.network = network
         self.spaces = spaces
         self.recurrent = isinstance(network, Network) and network.state_size > 0
@@ -68,21 +65,25 @@ class Policy:
 
     def forward(self, observations: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Return the network's outputs and the next state. Illegal actions are masked even if the network does not."""
-        from brickyard.networks.masking import legal_outputs
-
         network: Any = self.network
         outputs, state = network.step(observations, state) if self.recurrent else (network(observations), state)
         return legal_outputs(outputs, observations, self.spaces), state
 
     def advance(self, observations: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Run `forward` on numpy arrays, with no gradient. Raise `NonFinite` if an output is not finite."""
-        forward = self.network if isinstance(self.network, NumpyNetwork) else self._forward_in_torch
-        outputs, after = forward(observations, state)
+        outputs, after = (
+            self._traced(observations, state) if self._traced else eagerly(self.forward, observations, state)
+        )
         if not np.isfinite(outputs).all():
             wild = any(not abs(weights).max() < HUGE_WEIGHT for weights in self.network.parameters())
             cause = "its weights are damaged or have diverged" if wild else "are the observations or rewards huge?"
             raise NonFinite(f"the network gave a non-finite output; {cause}")
         return outputs, after
+
+    def use_a_trace(self) -> None:
+        """From now on replay `forward` from a recording, where that is faster. It must be static."""
+        if suits_a_trace(self.network):
+            self._traced = TracedRows(self.forward, self.network)
 
     def outputs(self, observations: np.ndarray) -> np.ndarray:
         """Return the network's outputs in numpy. A recurrent network starts from a state of zeros."""
@@ -96,19 +97,12 @@ class Policy:
         With several choices at once, each choice is replaced independently.
         """
         epsilon, _, random = exploration
-        if not any(np.asarray(epsilon).flat):  # after a slow step, each kind of numpy call misses the caches anew
+        if not np.count_nonzero(epsilon):
             return actions
         explores = epsilon > random.random(actions.shape if self.spaces.choices else len(actions)).T
-        if not any(explores.flat):
+        if not np.count_nonzero(explores):
             return actions
         return np.where(explores, self.spaces.random_actions(observations, random).T, actions.T).T
-
-    def _forward_in_torch(self, observations: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        import torch
-
-        with torch.inference_mode():
-            outputs, after = self.forward(torch.from_numpy(observations), torch.from_numpy(state))
-            return outputs.numpy(), after.numpy()
 
 
 class EpsilonGreedy(Policy):
@@ -118,11 +112,12 @@ class EpsilonGreedy(Policy):
     """
 
     outputs_name = "q_values"
+    atari_epsilon = 0.05  # a greedy policy may never serve the ball, so the papers add a few random actions
 
     def step(self, observations: np.ndarray, state: np.ndarray, exploration: Exploration) -> Step:
         q, state = self.advance(observations, state)
-        actions = self.with_random_actions(q.argmax(-1), observations, exploration)
-        taken, best = _pick(q, actions), q.max(-1)
+        actions = self.with_random_actions(greedy := q.argmax(-1), observations, exploration)
+        taken, best = _pick(q, actions), _pick(q, greedy)
         if self.spaces.choices:
             taken, best = taken.mean(1), best.mean(1)
         return Step(actions, {"_q_taken": taken, "_q_best": best}, state)
@@ -138,8 +133,6 @@ class StochasticPolicy(Policy):
     stochastic = True
 
     def __init__(self, network: nn.Module, spaces: Spaces) -> None:
-        from brickyard.networks.heads import PolicyNetwork
-
         super().__init__(network, spaces)
         self.outputs_name = "means" if spaces.bounds else "logits"
         # The built-in distributions are sampled in numpy, which is several times as fast on so few numbers.
@@ -148,8 +141,6 @@ class StochasticPolicy(Policy):
     def step(self, observations: np.ndarray, state: np.ndarray, exploration: Exploration) -> Step:
         outputs, state = self.advance(observations, state)
         if not exploration.sample:
-            import torch
-
             with torch.no_grad():
                 best = self.best_actions(torch.from_numpy(outputs)).numpy()
             return Step(self.with_random_actions(best, observations, exploration), state=state)
@@ -167,8 +158,6 @@ class StochasticPolicy(Policy):
         return means + np.exp(log_std) * noise, -(noise**2 / 2 + log_std + math.log(2 * math.pi) / 2).sum(1)
 
     def _draw_any(self, outputs: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        import torch
-
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             distribution = self.network.distribution(torch.from_numpy(outputs))
             torch.default_generator.manual_seed(int(random.integers(2**63)))
@@ -201,10 +190,14 @@ class SquashedGaussian(Policy):
 
 
 def _draw_categorical(logits: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Sample actions from the logits' softmax by the Gumbel-max trick, and return them with their log-probabilities."""
-    actions = (logits + random.gumbel(size=logits.shape)).argmax(-1)
-    log_probs = _pick(logits, actions) - np.logaddexp.reduce(logits, axis=-1)
-    return actions, log_probs.reshape(len(logits), -1).sum(1)
+    """Sample actions from the logits' softmax, and return them with their log-probabilities."""
+    options = np.ascontiguousarray(np.moveaxis(logits, -1, 0))  # numpy is slow along a short last axis
+    options = options - options.max(0)
+    totals = np.exp(options).cumsum(0)
+    # With a draw above 0 and at most the total, an option whose chance is 0 is never taken.
+    actions = np.count_nonzero(totals < (1 - random.random(totals.shape[1:], np.float32)) * totals[-1], 0)
+    log_probs = np.take_along_axis(options, actions[None], 0)[0] - np.log(totals[-1])
+    return actions, log_probs if log_probs.ndim == 1 else log_probs.sum(1)
 
 
 def _pick(outputs: np.ndarray, actions: np.ndarray) -> np.ndarray:

@@ -141,29 +141,6 @@ class Convolutions(nn.Module):
         )
 
 
-class LinearAfterRelu(nn.Linear):
-    """A linear layer that, on a CPU in fp32, skips the inputs that are 0 in the whole batch.
-
-    It does not skip them in bf16, where each new matrix shape would have to be compiled.
-    """
-
-    def forward(self, input: Tensor) -> Tensor:
-        if not self._suits_kernels(input):
-            return super().forward(input)
-        from brickyard.networks.sparse.linear import SparseLinear
-
-        return SparseLinear.apply(input, self.weight, self.bias)
-
-    def _suits_kernels(self, inputs: Tensor) -> bool:
-        if torch.compiler.is_compiling() or not inputs.is_cpu or torch.is_autocast_enabled("cpu"):
-            return False
-        return (
-            len(inputs) >= SPARSE_FROM_SAMPLES
-            and inputs.shape[1:] == self.weight.shape[1:]
-            and inputs.dtype == self.weight.dtype == torch.float32
-        )
-
-
 def choose_kernels_by_timing(network: nn.Module) -> None:
     """Make the network's CNNs choose between sparse and dense convolutions by timing both.
 
@@ -209,8 +186,7 @@ def make_torso(settings: NetworkSettings, spaces: Spaces, reference: np.ndarray 
         pixels = Pixels(spaces, divisor=255, normalise=settings.normalise_observations)
         still = reference if reference is not None and sparse and reference.any() else None
         cnn = Convolutions(pixels, (32, 64, 64), still is not None, still)
-        linear = (LinearAfterRelu if cnn.sparse else nn.Linear)(cnn.features, 512)
-        return he_initialised(nn.Sequential(cnn, linear, nn.ReLU(inplace=True))), 512
+        return he_initialised(nn.Sequential(cnn, nn.Linear(cnn.features, 512), nn.ReLU(inplace=True))), 512
     # With the still scenery subtracted, the few moving pixels are most of the input.
     cnn = Convolutions(Pixels(spaces, divisor=32, normalise=settings.normalise_observations), (16, 32, 32), sparse)
     if reference is not None:

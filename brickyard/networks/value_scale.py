@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from brickyard.core.rewards import OCTAVES, count_by_octave, error_unit, ordinary_size
+from brickyard.core.rewards import OCTAVES, count_by_octave, ordinary_size
 from brickyard.networks.normalisers import LIMIT, Adaptive
 
 KNEE, NO_KNEE = -3.0, -60_000.0  # in outputs. None ever gets as low as the second
@@ -49,11 +49,13 @@ class ValueScale(Adaptive):
         )
 
     def error_unit(self, values: Tensor) -> Tensor:
-        """Return the unit for the errors of these predictions.
+        """Return the unit for the errors of these predictions: how much each changes with the output that gave it.
 
         It depends on the prediction and not on its target, so a squared error is still least at the targets' mean.
         """
-        return error_unit(values.detach(), self.unit, self.base, self.knee) if self.extra_steps else self.unit
+        if not self.extra_steps:
+            return self.unit
+        return self.unit + (self.base + self.knee * self.unit - values.detach()).clamp(min=0)
 
     def update(self, rewards: Tensor, discounts: Tensor) -> None:
         """Add some steps' n-step rewards and discounts, [N] each, to the statistics."""

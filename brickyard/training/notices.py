@@ -93,7 +93,7 @@ def on_start_from(spec: RunSpec) -> Iterator[Notice]:
 def on_unused(spec: RunSpec, changed: Iterable[str]) -> Iterator[Notice]:
     """Warn of those among the `changed` settings that this run will not read."""
     unused = (*REPLAY_KEYS, "learner.average_updates") if isinstance(spec.data, Queued) else ()
-    if spec.policy_outputs != "q_values" and not spec.settings.learning_modules:
+    if spec.policy_is_stochastic and not spec.settings.learning_modules:
         unused += ("exploration.", "network.dueling")
     if spec.spaces.stack == 1:
         unused += ("atari.clip_rewards", "atari.terminal_on_life_loss", "atari.max_frames", "atari.start")

@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from brickyard.actors.checked import CheckedEnvironments
 from brickyard.actors.making import atari_rules, find_spec, is_library_task, takes_a_size
 from brickyard.actors.opening import make_environments
@@ -34,7 +32,6 @@ from brickyard.training.preset_choice import choose_preset
 from brickyard.training.resources import can_fork_workers
 from brickyard.training.trial import play_at_random
 
-ATARI_EPSILON = 0.05
 REPLAY_SHARE_OF_MEMORY = 0.7
 MOST_SINGLE_COPIES, MOST_BLOCK_BYTES = 1024, 10**9
 ACTOR_PROCESS_BYTES = 120_000_000 if can_fork_workers() else 300_000_000  # a forked one shares its imports
@@ -81,7 +78,7 @@ def make_plan(config: Config, stored: Spaces | None = None) -> Plan:
     pixels, vectors = map(with_algorithm_defaults, (config["pixels"], config["vectors"]))
     with noticing_reads() as read, seeded_globals(general.seed):
         atari = replace(general.atari, start="fire")  # for the reference frame: Pong's very first has other colours
-        began, torch_state = time.monotonic(), torch.get_rng_state()
+        began = time.monotonic()
         alone, batch = general.actors.envs == 1, min(pixels.actors.envs, vectors.actors.envs)
         with closing(make_environments(general.env, 1, atari, alone=alone, batch=batch)) as envs:
             observations, spaces = envs.reset(0), envs.spaces
@@ -97,8 +94,7 @@ def make_plan(config: Config, stored: Spaces | None = None) -> Plan:
             spec = RunSpec(settings, spaces, reference, build_seconds=took, batched=envs.batched, env_runs_alone=alone)
             spec, said = _in_whole_batches(complete(spec))
             play = play_at_random(envs, observations, replace(spec, columns=()))
-            spec = replace(spec, env_draws_from_torch=not torch.equal(torch_state, torch.get_rng_state()))
-            spec = _with_evaluation_epsilon(calibrated(spec, envs, play.exact_observations, stored))
+            spec = calibrated(spec, envs, play.exact_observations, stored)
             said += [notices.on_spaces(spec), *notices.on_info(spec, play.info_keys), *notices.on_first_update(spec)]
             said += notices.on_time_limit(spec, play)
             said += [] if resuming else notices.on_start_from(spec)
@@ -146,18 +142,6 @@ def replay_ceiling(plan: Plan, memory_bytes: int) -> int:
 def most_actors(memory_bytes: int) -> int:
     """Return how many actor processes fit in this much memory."""
     return max(1, memory_bytes // ACTOR_PROCESS_BYTES)
-
-
-def _with_evaluation_epsilon(spec: RunSpec) -> RunSpec:
-    """Fill in `evaluation.epsilon` if it is unset: `ATARI_EPSILON` for Q-learning on Atari, and else 0.
-
-    On Atari a greedy policy may never serve the ball, so the papers evaluate with a few random actions.
-    """
-    evaluation = spec.settings.evaluation
-    if evaluation.epsilon is None:
-        epsilon = ATARI_EPSILON if spec.spaces.stack > 1 and spec.policy_outputs == "q_values" else 0.0
-        evaluation = replace(evaluation, epsilon=epsilon)
-    return replace(spec, settings=replace(spec.settings, evaluation=evaluation))
 
 
 def _expected_steps(spec: RunSpec, block: Block) -> int:

@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
-from brickyard.algorithms.quantile_dqn import quantile_loss, quantiles_of
+from brickyard.algorithms.dqn import DQN, huber, quantile_weights
 from brickyard.core.spaces import Choices, Spaces
 from tests.algorithms.test_dqn import BATCH, blank, fill
 
@@ -35,13 +37,16 @@ def test_the_loss_by_hand():
 def test_the_least_loss_is_at_the_quantiles():
     samples, quantiles = torch.arange(0.5, 400)[None], torch.tensor([[50.0, 150, 250, 350]], requires_grad=True)
     for shift, sign in ((-2, -1), (2, 1)):
-        [slopes] = torch.autograd.grad(quantile_loss(quantiles + shift, samples), quantiles)
+        errors = samples[:, None] - (quantiles + shift)[:, :, None]
+        [slopes] = torch.autograd.grad((quantile_weights(errors) * huber(errors, 1.0)).mean(), quantiles)
         assert slopes.sign().tolist() == [[sign] * 4]
 
 
 def test_choices_made_at_once_average_their_own_quantiles():
     spaces = Spaces((2,), 1, "float32", 2, choices=Choices((2,), "int64", (2, 3), (0, 0)))
-    assert quantiles_of(torch.arange(10.0).view(1, 5, 2), torch.tensor([[1, 2]]), spaces).tolist() == [[5, 6]]
+    algorithm = DQN(replace(blank(quantiles=2).spec, spaces=spaces))
+    fill(algorithm.target, [[0.0] * 10, list(map(float, range(10)))])  # the best options have [2, 3] and [8, 9]
+    assert algorithm.targets(BATCH)[0].tolist() == [1 + 0.5 * 5, 1 + 0.5 * 6]
 
 
 def test_averaged_targets_average_each_quantile():

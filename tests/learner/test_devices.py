@@ -91,7 +91,7 @@ def test_fp32_is_not_tf32(monkeypatch):
 @pytest.mark.parametrize("position", ["<u2", "<u4"])
 @pytest.mark.parametrize("compiled", [True, False])
 def test_a_device_picks_patches_apart_as_a_loop_does(position, compiled, monkeypatch):
-    monkeypatch.setattr(decoder.hardware, "HAS_NUMBA", compiled)
+    monkeypatch.setattr(decoder, "HAS_NUMBA", compiled)
     random, dtype = np.random.default_rng(0), np.dtype([("position", position), ("word", "<i8")])
     patches = np.frombuffer(random.bytes(50 * dtype.itemsize), dtype).copy()
     patches["position"] = 7 + random.choice(min(np.iinfo(position).max - 7, 2**17), 50, replace=False)

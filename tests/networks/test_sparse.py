@@ -1,9 +1,6 @@
 """The sparse layers against torch's own."""
 
 import copy
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,8 +14,6 @@ from brickyard.networks.augmentation import add_random_shift
 from brickyard.networks.fastest import Fastest
 from brickyard.networks.heads import QNetwork
 from brickyard.networks.pixel_kernels import bf16_pixels, fp32_pixels
-from brickyard.networks.sparse.threads import helped_by, shares, together
-from brickyard.networks.torsos import LinearAfterRelu
 
 ATARI = Spaces((84, 84), 4, "uint8", 4)
 
@@ -115,52 +110,6 @@ def test_pixels_become_the_floats_that_torch_makes_of_them(torso, convert, dtype
     found = convert(stacks, cnn.pixels.reference[0, 0], cnn.pixels.scale)
     assert found.dtype == dtype and torch.equal(found, cnn.pixels(stacks).to(dtype))
     assert found.is_contiguous(memory_format=torch.channels_last)
-
-
-@pytest.mark.parametrize("wide", [False, True])
-@settings(max_examples=60, deadline=None)
-@given(
-    seed=st.integers(0, 999),
-    shape=st.tuples(st.integers(4, 70), st.sampled_from([1, 16, 40, 2100]), st.integers(1, 40)),
-    live=st.tuples(*[st.sampled_from([0, 0.4, 1])] * 2),
-    threads=st.integers(1, 2),
-)
-def test_a_linear_layer_that_skips_silent_units_equals_the_plain_one(wide, seed, shape, live, threads):
-    """About those shares of its inputs and of its outputs may pass their ReLUs. No size need fill a tile."""
-    torch.manual_seed(seed)
-    layer, before = LinearAfterRelu(*shape[1:]), torch.get_num_threads()
-    inputs = (torch.randn(shape[1], shape[0]).T.relu() * (torch.rand(shape[1]) < live[0])).requires_grad_()
-    direction, wanted = torch.randn(shape[::2]) * (torch.rand(shape[2]) < live[1]), [inputs, *layer.parameters()]
-    torch.set_num_threads(threads)
-    try:
-        with mock.patch("brickyard.networks.sparse.linear.HAS_AVX512", wide):
-            both = layer(inputs), torch.nn.functional.linear(inputs, layer.weight, layer.bias)
-            gradients = [torch.autograd.grad(outputs, wanted, direction) for outputs in both]
-    finally:
-        torch.set_num_threads(before)
-    assert "SparseLinear" in both[0].grad_fn.name()
-    torch.testing.assert_close(*both)
-    torch.testing.assert_close(*gradients)
-
-
-def test_a_linear_layer_leaves_a_few_samples_and_bf16_to_torch():
-    layer, inputs = LinearAfterRelu(40, 9), torch.ones(64, 40)
-    assert "Addmm" in layer(inputs[:3]).grad_fn.name()
-    with torch.autocast("cpu", torch.bfloat16):
-        assert layer(inputs).dtype == torch.bfloat16
-
-
-def test_a_helper_takes_jobs_when_it_is_free_and_is_not_waited_for_when_it_is_not():
-    met, freed = threading.Barrier(2, timeout=60), threading.Event()
-    with ThreadPoolExecutor(1) as executor, helped_by(executor):
-        assert [len(shares(count, 16)) for count in (127, 128, 999)] == [1, 2, 4]
-        assert together(lambda job: (met.wait(), job)[1], [5, 6]) == [5, 6]
-        other_work = executor.submit(freed.wait, 60)
-        assert together(lambda _: threading.get_ident(), [5, 6, 7]) == [threading.get_ident()] * 3
-        assert not other_work.done()
-        freed.set()
-        with pytest.raises(ZeroDivisionError):
-            together(lambda job: 1 / job, [1, 0])
 
 
 @pytest.mark.parametrize("slow", ["_sparse", "_dense"])

@@ -21,7 +21,10 @@ def test_a_run_starts_its_learner_first_and_ends_with_a_checkpoint_and_no_worker
     assert [control.leave for control in world.hosts[2].controls[-2:]] == [False, True]
     assert world.hosts[1].controls[-3] == [3, 4]  # the shard is told who is alive
     checkpoint = latest_checkpoint(world.run.folder.checkpoints, print)
-    assert (checkpoint.learner_state(), list(checkpoint.replay_pages(world.run.spec, 0))) == (b"state of 1", [b"page of 2"])
+    assert (checkpoint.learner_state(), list(checkpoint.replay_pages(world.run.spec, 0))) == (
+        b"state of 1",
+        [b"page of 2"],
+    )
     assert checkpoint.totals.steps == 10 * sum(len(host.controls) - 1 for host in world.hosts[2:]) > 700
 
 
@@ -118,7 +121,10 @@ def test_a_learner_lost_at_the_very_end_is_replaced_so_that_the_replay_is_saved(
     world = world()
     world.train(world.after(5), lambda: world.kill(world.live("learner")))
     checkpoint = latest_checkpoint(world.run.folder.checkpoints, print)
-    assert (checkpoint.learner_state(), list(checkpoint.replay_pages(world.run.spec, 0))) == (b"state of 5", [b"page of 2"])
+    assert (checkpoint.learner_state(), list(checkpoint.replay_pages(world.run.spec, 0))) == (
+        b"state of 5",
+        [b"page of 2"],
+    )
     assert world.calls["learner", "weights"] == 1  # the policy on disk knows more than the successor
 
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from brickyard.core.jit import compiled, inlined
-from brickyard.networks.sparse.simd import add_scaled, dot, load, store
+from brickyard.networks.simd import add_scaled, dot, load, store
 
 ZERO = np.float32(0)
 unsigned: Any = np.uint64  # with an unsigned index, numba skips its check for negative indices

@@ -1,44 +1,28 @@
-"""Running jobs in parallel on torch's own threads, or together with a helper thread that has only part of a CPU.
+"""Running jobs in parallel on torch's own threads.
 
 Torch's threads busy-wait for a while after each operation, so a separate thread pool would find the cores taken.
 """
 
 import ctypes
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import torch
 
-# With a helper, work is split into up to this many jobs, so that a late or slow helper takes fewer of them. The minimum
-# size of a job is multiplied by this number too.
-HELPED_JOBS = 4
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 # Calls a function on each thread of the OpenMP that torch was linked with, and waits for them. Not every build has it.
 on_torchs_threads = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 _plain_threads = ThreadPoolExecutor(thread_name_prefix="convolutions")
-helper = ContextVar[Executor | None]("helper", default=None)
-
-
-@contextmanager
-def helped_by(executor: Executor | None) -> Iterator[None]:
-    """Within this block, let the calling thread share its jobs with `executor`. Other threads are not affected."""
-    token = helper.set(executor)
-    try:
-        yield
-    finally:
-        helper.reset(token)
 
 
 def together(work: Callable[[Job], Result], jobs: list[Job]) -> list[Result]:
     """Run `work` on the jobs in parallel, and return the results in order. `work` should release the GIL."""
     if len(jobs) == 1:
         return [work(jobs[0])]
-    if on_torchs_threads is None and not helper.get():
+    if on_torchs_threads is None:
         return list(_plain_threads.map(work, jobs))
     results = [Future[Result]() for _ in jobs]
     waiting = iter(list(zip(jobs, results, strict=True)))
@@ -50,12 +34,7 @@ def together(work: Callable[[Job], Result], jobs: list[Job]) -> list[Result]:
             except BaseException as error:  # ctypes would print it and carry on
                 result.set_exception(error)
 
-    if executor := helper.get():
-        executor.submit(take_jobs, None)  # if the helper starts late, it finds no jobs left
-        take_jobs(None)
-    else:
-        assert on_torchs_threads
-        on_torchs_threads(Callback(take_jobs), None, torch.get_num_threads(), 0)
+    on_torchs_threads(Callback(take_jobs), None, torch.get_num_threads(), 0)
     return [result.result() for result in results]
 
 
@@ -64,6 +43,5 @@ def shares(count: int, least: int) -> list[slice]:
 
     `least` is the smallest number of items for which it is worth waking a thread.
     """
-    most, least = (HELPED_JOBS, HELPED_JOBS * least) if helper.get() else (torch.get_num_threads(), least)
-    jobs = max(1, min(most, count // least))
+    jobs = max(1, min(torch.get_num_threads(), count // least))
     return [slice(count * job // jobs, count * (job + 1) // jobs) for job in range(jobs)]

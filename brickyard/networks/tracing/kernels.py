@@ -1,9 +1,9 @@
 """Choosing the fastest way to repeat a recorded torch operation on fixed buffers.
 
 On a few thousand numbers the overhead of the call dominates, and a numpy call takes a fifth as long as a torch call.
-Matrix products stay with torch, whose threads the learner controls.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,6 +14,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from brickyard.core.jit import compiled
+from brickyard.networks.simd import add_scaled, load, store
+from brickyard.networks.tracing.products import bind_product
 
 Kernel = Callable[[], Any]
 UFUNCS = {
@@ -22,9 +24,10 @@ UFUNCS = {
     **{"minimum": np.minimum, "maximum": np.maximum, "logical_and": np.logical_and},
     **{"gt": np.greater, "ge": np.greater_equal, "lt": np.less, "le": np.less_equal, "eq": np.equal},
 }
-WITH_OUT = {"mm", "addmm", "bmm", "baddbmm", "gather", "sum", "mean", "add", "mul"}
+PRODUCTS = {"mm", "addmm", "bmm", "baddbmm"}
+WITH_OUT = {*PRODUCTS, "gather", "sum", "mean", "add", "mul"}
 FEW = 2**13  # the most elements for which numpy is preferred; with more, torch is as fast
-jit = partial(compiled, fastmath={"reassoc", "contract", "nsz"})
+jit = partial(compiled, fastmath={"reassoc", "contract", "nsz"}, _nrt=False)
 
 
 def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> list[Kernel]:
@@ -41,6 +44,8 @@ def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) ->
     tensors = [each for each in tree_leaves((args, result)) if isinstance(each, Tensor)]
     plain = kwargs.get("alpha", 1) == 1 and kwargs.get("rounding_mode") is None
     if plain and outputs and all(each.dtype in (torch.float32, torch.bool) for each in tensors):
+        if name in PRODUCTS and not kwargs and (product := bind_product(result, *args[-2:], *args[:-2])):
+            return [product]
         arrays, outs = tree_map_only(Tensor, Tensor.numpy, (list(args), outputs))
         if kernels := _in_numpy(name.removesuffix("_"), arrays, *outs):
             return kernels
@@ -68,6 +73,11 @@ def _in_numpy(name: str, args: list[Any], out: np.ndarray, *more: np.ndarray) ->
         case "clamp", [values, int() | float() | None as low, int() | float() | None as high] if dense:
             bounds = np.float32(-np.inf if low is None else low), np.float32(np.inf if high is None else high)
             return [partial(clamp, values.ravel(), *bounds, out.ravel())]
+        case "sum" | "mean", [values, *how] if (
+            dense and values.dtype == np.float32 and (grid := _as_grid(values, *how))
+        ):
+            share = out.size / values.size if name == "mean" else 1.0
+            return [partial(add_up, values.reshape(grid), np.float32(share), out.reshape(grid[::2]))]
         case "sum" | "mean", [values, *how] if values.dtype == np.float32 and values.size <= FEW and out.size:
             axes, kept = tuple(how[0]) if how and how[0] else None, out.ndim == values.ndim
             divide = [partial(np.divide, out, _operand(values.size / out.size), out)] if name == "mean" else []
@@ -102,6 +112,16 @@ def _in_numpy(name: str, args: list[Any], out: np.ndarray, *more: np.ndarray) ->
     return []
 
 
+def _as_grid(values: np.ndarray, axes: list[int] | None = None, _: bool = False) -> tuple[int, int, int] | None:
+    """Return the sizes before, along and after the axes, or None unless those are neighbours with something in them."""
+    if not values.ndim or not values.size:
+        return None
+    along = sorted(axis % values.ndim for axis in axes or range(values.ndim))
+    first, last = along[0], along[-1]
+    sizes = values.shape[:first], values.shape[first : last + 1], values.shape[last + 1 :]
+    return (math.prod(sizes[0]), math.prod(sizes[1]), math.prod(sizes[2])) if last - first < len(along) else None
+
+
 def _operand(value: Any) -> np.ndarray:
     return value if isinstance(value, np.ndarray) else np.array(value, np.float32)
 
@@ -116,6 +136,26 @@ def norm(values: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(values)):
         squares += values[i] * values[i]
     out[0] = np.sqrt(squares)
+
+
+@jit
+def add_up(values: np.ndarray, share: float, out: np.ndarray) -> None:
+    """Write `share` of the sums of `values` [A, B, C] over their middle axis to `out` [A, C]."""
+    count, along, width = values.shape
+    for a in range(count):
+        if width % 32:
+            for c in range(width):
+                total = np.float32(0)
+                for b in range(along):
+                    total += values[a, b, c]
+                out[a, c] = total * share
+            continue
+        for c in range(0, width, 32):
+            out[a, c : c + 32] = 0
+            totals = load(out, a * width + c, 32)
+            for b in range(along):
+                totals = add_scaled(totals, share, load(values, (a * along + b) * width + c, 32))
+            store(out, a * width + c, totals)
 
 
 @jit

@@ -1,0 +1,51 @@
+"""Running a network on any number of rows from one trace, with no gradient."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from brickyard.networks.normalisers import Adaptive
+from brickyard.networks.tracing.trace import Trace
+
+EAGER_CALLS = 20  # before tracing, which costs about as much
+
+
+def eagerly(function: Callable[..., tuple[Tensor, ...]], *arrays: np.ndarray) -> list[np.ndarray]:
+    """Call a function of tensors with arrays, and return its results as arrays."""
+    with torch.inference_mode():
+        return [result.numpy() for result in function(*map(torch.from_numpy, arrays))]
+
+
+class TracedRows:
+    """Does `eagerly` for a static function of `network` whose arguments and results all have independent rows.
+
+    It has one trace, for the most rows yet. Fewer rows leave the others as they were.
+    """
+
+    def __init__(self, function: Callable[..., tuple[Tensor, ...]], network: nn.Module) -> None:
+        self._function = function
+        self._eager_calls_left, self._rows = EAGER_CALLS, 0
+        self._adaptive = [layer for layer in network.modules() if isinstance(layer, Adaptive)]
+        self._extra_steps: list[int] = []
+
+    def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
+        if self._eager_calls_left:
+            self._eager_calls_left -= 1
+            return eagerly(self._function, *arrays)
+        rows, extra_steps = len(arrays[0]), [layer.extra_steps for layer in self._adaptive]
+        if rows > self._rows or extra_steps != self._extra_steps:
+            with torch.no_grad():
+                self._trace = Trace(lambda inputs: self._function(*inputs), list(map(torch.from_numpy, arrays)))
+            if self._trace.obstacle:
+                self._eager_calls_left = -1  # which never counts down to 0
+                return eagerly(self._function, *arrays)
+            self._rows, self._extra_steps = rows, extra_steps
+            self._inputs, self._outputs = (
+                [*map(Tensor.numpy, each)] for each in (self._trace.inputs, self._trace.outputs)
+            )
+        for held, given in zip(self._inputs, arrays, strict=True):
+            held[:rows] = given
+        self._trace.run()
+        return [output[:rows].copy() for output in self._outputs]
