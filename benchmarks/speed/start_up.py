@@ -18,8 +18,8 @@ def measure(preset: str, launch: list[str], settle_seconds: float) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         out, began = Path(scratch, "run"), time.monotonic()
         with Driver(out, "train", preset, "--steps", 10**9, "--out", out, launch=launch) as driver:
-            actors = driver.until(lambda status: status.get("steps"))["actors_wanted"]
-            first_step = time.monotonic() - began
+            status = driver.until(lambda status: status.get("steps"))
+            actors, first_step = status["actors_wanted"], time.monotonic() - began - status["seconds"]
             driver.until(lambda status: status["updates"])
             first_update = time.monotonic() - began
             driver.until_learning(actors)

@@ -1,6 +1,9 @@
 """The public functions `train`, `resume` and `evaluate`."""
 
+import os
+import sys
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -51,6 +54,20 @@ class TrainedRun:
         return open_policy(self.path, trust=True)
 
 
+def _workers_warming_up(local: bool, address: str | None) -> AbstractContextManager[object]:
+    """If the run will start a Ray of its own, have its workers' slow imports done while this process does its own."""
+    if (
+        local
+        or address
+        or os.environ.get("RAY_ADDRESS")
+        or ("ray" in sys.modules and sys.modules["ray"].is_initialized())
+    ):
+        return nullcontext()
+    from brickyard.cluster.fork_server import serving_forks
+
+    return serving_forks()
+
+
 def train(
     preset: str | PathLike[str] | None = None,
     *,
@@ -81,21 +98,22 @@ def train(
     """
     use_modules_in(Path.cwd())
     begun = begun_run(Path(out) if out else None, resume)  # before the slow imports, to report a mistake at once
-    from brickyard.api import launcher
-    from brickyard.training.planning import plan_new_run
-    from brickyard.training.script_objects import named
+    with _workers_warming_up(local, address):
+        from brickyard.api import launcher
+        from brickyard.training.planning import plan_new_run
+        from brickyard.training.script_objects import named
 
-    source = str(Path(preset)) if isinstance(preset, PathLike) else preset
-    backend = launcher.BackendChoice.chosen(local, address)
-    with named(env) as env_id:
-        changes = dict(flatten(settings or {})) | from_options(env=env_id, actors=actors, seed=seed, device=device)
-        changes |= from_options(steps=steps, episodes=episodes, minutes=minutes)
-        if begun:
-            launcher.train_again(begun, source, changes, address, local, callback)
-            return TrainedRun(begun.path)
-        plan = plan_new_run(source, changes)
-        folder = RunFolder(Path(out) if out else new_folder(source or plan.preset or DEFAULT_PRESET))
-        launcher.train(plan, folder, backend, callback)
+        source = str(Path(preset)) if isinstance(preset, PathLike) else preset
+        backend = launcher.BackendChoice.chosen(local, address)
+        with named(env) as env_id:
+            changes = dict(flatten(settings or {})) | from_options(env=env_id, actors=actors, seed=seed, device=device)
+            changes |= from_options(steps=steps, episodes=episodes, minutes=minutes)
+            if begun:
+                launcher.train_again(begun, source, changes, address, local, callback)
+                return TrainedRun(begun.path)
+            plan = plan_new_run(source, changes)
+            folder = RunFolder(Path(out) if out else new_folder(source or plan.preset or DEFAULT_PRESET))
+            launcher.train(plan, folder, backend, callback)
     return TrainedRun(folder.path)
 
 
@@ -118,14 +136,15 @@ def resume(
     defined the run's environment, because such an environment is not stored.
     """
     folder = RunFolder.existing(Path(run))
-    from brickyard.api import launcher
-    from brickyard.training.script_objects import named
+    with _workers_warming_up(folder.record().local if local is None else local, address):
+        from brickyard.api import launcher
+        from brickyard.training.script_objects import named
 
-    with named(env) as env_id:
-        changes = from_options(
-            env=env_id, actors=actors, steps=steps, episodes=episodes, minutes=minutes, device=device
-        )
-        launcher.resume(folder, changes, address, local, callback)
+        with named(env) as env_id:
+            changes = from_options(
+                env=env_id, actors=actors, steps=steps, episodes=episodes, minutes=minutes, device=device
+            )
+            launcher.resume(folder, changes, address, local, callback)
     return TrainedRun(folder.path)
 
 

@@ -1,5 +1,6 @@
 """The commands and their options. Each command imports what it needs itself, so that the light ones answer at once."""
 
+import gc
 import json
 import sys
 from contextlib import redirect_stdout
@@ -257,6 +258,7 @@ def main() -> None:
         return
     if not arguments or (arguments[0].startswith("-") and arguments[0] != "--help"):
         arguments.insert(0, "train")
+    gc.set_threshold(50_000)  # at the usual 700, collections take a fifth of the time of importing torch
     use_modules_in(Path.cwd())
     with leaving_outcome() as outcome:
         try:

@@ -5,13 +5,14 @@ import os
 import secrets
 import shlex
 import socket
+import subprocess
 import sys
 import sysconfig
 import textwrap
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,16 @@ class Cluster:
     dashboard_url: str | None
     own_cpus: int | None  # the machine's CPUs if the run has this Ray to itself, and else None
     borrowed: bool = False  # the caller had connected to it already, so no code can be shipped
+    held_dashboard: tuple[subprocess.Popen, ...] = ()  # its processes, which wait for `start_dashboard`
+
+    def start_dashboard(self) -> str | None:
+        """Let a dashboard that was held back start, unless that has been done. Return its URL once it is up."""
+        for process in self.held_dashboard:
+            if process.stdin and not process.stdin.closed:
+                with suppress(OSError), process.stdin:
+                    process.stdin.write(b"\n")
+        address = ray_internals.dashboard_address() if self.held_dashboard else None
+        return address and f"http://{address}"
 
 
 @contextmanager
@@ -50,7 +61,8 @@ def own_ray(
 ) -> Iterator[Cluster]:
     """Start a Ray that listens on loopback alone and talks to nothing outside, and end it with the block.
 
-    `forks` is the path of a fork server's socket, if the workers are to be forked.
+    `forks` is the path of a fork server's socket, if the workers are to be forked. The dashboard starts only with the
+    cluster's `start_dashboard`.
 
     Ray's head asks the clouds' metadata addresses where it is, usage statistics or not, unless its HOME holds a cluster
     config. So the daemons get a scratch HOME with an empty one, and the workers get the real HOME back.
@@ -66,9 +78,9 @@ def own_ray(
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
-        variables = worker_variables()
+        variables, held = worker_variables(), list[subprocess.Popen]()
         with _session() as daemons:
-            with temporary_variables(private), _starting_daemons(forks), _noting_daemons(daemons):
+            with temporary_variables(private), _starting_daemons(forks, held), _noting_daemons(daemons):
                 context = _init_patiently(
                     say,
                     "local",
@@ -81,7 +93,9 @@ def own_ray(
                     dashboard_host="127.0.0.1",
                     _node_ip_address="127.0.0.1",
                 )
-            yield _describe(context, cpus)
+            with ExitStack() as stack:  # Ray would wait a second for each of them
+                stack.callback(kill_trees, [daemon for daemon in daemons if daemon.pid in {each.pid for each in held}])
+                yield replace(_describe(context, cpus), held_dashboard=tuple(held) if dashboard else ())
 
 
 @contextmanager
@@ -149,9 +163,10 @@ def largest_node_memory_bytes() -> int:
 
 
 @contextmanager
-def _starting_daemons(forks: str | None) -> Iterator[None]:
+def _starting_daemons(forks: str | None, held: list[subprocess.Popen]) -> Iterator[None]:
     """Adjust a Ray that starts in this block. It forks its workers if `forks` names a fork server's socket."""
     with ray_internals.daemons_in_groups_of_their_own(), ray_internals.without_log_monitor(), ExitStack() as stack:
+        stack.enter_context(ray_internals.dashboard_held_back(held))
         if forks:
             stack.enter_context(temporary_variables({fork_client.SOCKET_VARIABLE: forks}))
             stack.enter_context(ray_internals.starting_workers_with(fork_client.__file__))

@@ -78,15 +78,16 @@ class Fleet:
 
         The learner is placed first, so that actors cannot take the CPU that it needs.
         """
+        has_room = self.learner.placed or self._placement.has_room_for_all
         self.actors += [Worker("actor", index) for index in range(len(self.actors), actors)]
         for worker in self.actors:
             unwanted = worker.index >= actors and not worker.ready
-            if worker.process and (unwanted or not (worker.placed or self.learner.placed)):
+            if worker.process and (unwanted or not (worker.placed or has_room)):
                 self.dismiss(worker)
         while len(self.actors) > actors and not self.actors[-1].process:
             self.actors.pop()
         now = time.monotonic()
-        for worker in [self.learner, *self.shards, *self.actors[:actors]] if self.learner.placed else [self.learner]:
+        for worker in [self.learner, *self.shards, *self.actors[:actors]] if has_room else [self.learner]:
             if not worker.process and now >= worker.not_before:
                 self._create(worker)
         if now - self._surveyed_at >= SURVEY_SECONDS:

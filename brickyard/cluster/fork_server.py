@@ -1,6 +1,6 @@
 """Forks the workers of a run's own Ray from one process that has done their imports.
 
-Imports are most of a worker's start and of its memory. The server does them once, while Ray starts, and never runs
+Imports are most of a worker's start and of its memory. The server does them once, as the driver starts, and never runs
 anything else, so it has no threads and no CUDA. `fork_client.py` takes the place of Ray's script that starts a worker.
 """
 
@@ -17,6 +17,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,6 +45,7 @@ MODULES = (
     "brickyard.algorithms.registry",
     "brickyard.cluster.learner_loop",
     "brickyard.cluster.queue_host",
+    "brickyard.networks.tracing.kernels",
     "brickyard.replay_server.server",
 )
 
@@ -55,18 +57,22 @@ class ForkServer(NamedTuple):
     process: subprocess.Popen
 
 
+_serving = ContextVar[ForkServer | None]("serving", default=None)
+
+
 def worker_variables() -> dict[str, str]:
     """Return the environment variables for the workers of a run's own Ray."""
     return {**WORKER_ENVIRONMENT, "HOME": str(Path.home())}
 
 
 @contextmanager
-def serving_forks(gpus: int) -> Iterator[ForkServer | None]:
-    """Run a fork server for the length of the block. Yield None if workers cannot be forked here."""
-    # Importing dynamo may initialise CUDA, which no forked worker could then use.
-    modules = MODULES if gpus else (*MODULES, "torch._dynamo")
-    if not can_fork_workers() or len(tempfile.gettempdirb()) > LONGEST_FOLDER_BYTES:
-        yield None
+def serving_forks() -> Iterator[ForkServer | None]:
+    """Run a fork server for the length of the block. Yield None if workers cannot be forked here.
+
+    Within another such block it yields that one's server, which can so be started before the driver's own imports.
+    """
+    if _serving.get() or not can_fork_workers() or len(tempfile.gettempdirb()) > LONGEST_FOLDER_BYTES:
+        yield _serving.get()
         return
     with scratch_folder() as private:
         with socket.socket(socket.AF_UNIX) as listener:
@@ -74,7 +80,7 @@ def serving_forks(gpus: int) -> Iterator[ForkServer | None]:
             listener.listen(socket.SOMAXCONN)
             server = subprocess.Popen(
                 # The command line is long on purpose: Ray writes each worker's title over it.
-                [sys.executable, "-m", __name__, str(listener.fileno()), *modules],
+                [sys.executable, "-m", __name__, str(listener.fileno()), *MODULES],
                 stdin=subprocess.PIPE,  # the server exits when this closes, and so with this process
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,  # should it fail, Ray starts the workers itself, and they show any error
@@ -85,10 +91,21 @@ def serving_forks(gpus: int) -> Iterator[ForkServer | None]:
             )
         with server:
             process = psutil.Process(server.pid)
+            token = _serving.set(ForkServer(path, server))
             try:
-                yield ForkServer(path, server)
+                yield _serving.get()
             finally:
+                _serving.reset(token)
                 kill_trees([process])
+
+
+def _prepare(modules: list[str]) -> None:
+    """Do what each worker would otherwise do for itself."""
+    for module in modules:
+        importlib.import_module(module)
+    if not sys.modules["torch"].cuda.device_count():  # else this may initialise CUDA, which no worker could then use
+        importlib.import_module("torch._dynamo")  # which any optimiser imports
+    importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()  # as any first kernel does
 
 
 def _serve(listener: socket.socket) -> dict:
@@ -119,8 +136,7 @@ def _become_worker(request: dict) -> None:
 
 if __name__ == "__main__":
     gc.disable()
-    for module in sys.argv[2:]:
-        importlib.import_module(module)
+    _prepare(sys.argv[2:])
     gc.freeze()  # or each worker's first collection would copy every page
     gc.enable()
     _become_worker(_serve(socket.socket(fileno=int(sys.argv[1]))))

@@ -47,6 +47,7 @@ class Placement:
         # An autoscaler would never start a kind of node that declares no memory for a learner that asks for some.
         if not self.can_host("learner"):
             del self.needs["learner"]["memory"]
+        self.has_room_for_all = bool(cluster.own_cpus)
         if cluster.own_cpus:  # nothing else competes for this Ray, and any number of actors must fit on it
             self.needs = {"learner": {"GPU": gpus}, "replay": {}, "actor": {}}
 

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -25,6 +26,8 @@ from brickyard.training.planning import REPLAY_SHARE_OF_MEMORY, Plan, replay_cei
 from brickyard.training.resources import usable_cpus
 from brickyard.training.run import Run, Setup
 
+DASHBOARD_SECONDS = 15.0  # the dashboard starts with the first step, or after this long without one
+
 
 @contextmanager
 def ray_setup(
@@ -40,8 +43,8 @@ def ray_setup(
             cluster = replace(running_ray(), own_cpus=None) if address else running_ray()
         elif address is None:
             say("starting Ray")
-            forks = stack.enter_context(serving_forks(gpus := torch.cuda.device_count()))
-            socket_path = forks.socket_path if forks else None
+            forks = stack.enter_context(serving_forks())
+            gpus, socket_path = torch.cuda.device_count(), forks.socket_path if forks else None
             cluster = stack.enter_context(own_ray(usable_cpus(), gpus, settings.cluster.dashboard, say, socket_path))
         else:
             say(f"joining Ray at {address}")
@@ -68,8 +71,19 @@ def _supervise(cluster: Cluster, placement: Placement, forks: ForkServer | None,
     run.about |= {"address": cluster.address, "dashboard_url": cluster.dashboard_url, "cluster_name": name}
     gauges, control = Gauges(name), None if cluster.own_cpus else ControlClient(name)
 
+    dashboard_by = time.monotonic() + DASHBOARD_SECONDS
+
     def relay(status: Status) -> None:
         gauges.set(status)
+        is_due = run.has_played or time.monotonic() > dashboard_by
+        if (
+            is_due
+            and status["state"] == "running"
+            and not run.about["dashboard_url"]
+            and (url := cluster.start_dashboard())
+        ):
+            run.about["dashboard_url"] = url
+            run.event("note", f"dashboard: {url}")
         if forks and forks.process.poll() is not None:
             run.logger.warn_once("the fork server has ended, so new workers start more slowly and take more memory")
         if control and status["state"] == "running":

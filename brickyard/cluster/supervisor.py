@@ -102,7 +102,8 @@ class Supervisor:
         self._call_learner(learning_seconds)
         self._poll_shards()
         self._call_actors(actors)
-        self._fleet.listen(LOOP_SECONDS * (1 if actors <= 16 else 2))
+        # Starting a worker takes several calls, one after another.
+        self._fleet.listen(LOOP_SECONDS * (2 if actors > 16 else 1 if self._run.has_played else 0.4))
 
     def _ask_learner(self, method: str) -> Callable[[], bytes]:
         assert self._fleet.learner.process

@@ -46,7 +46,8 @@ def test_breakout_trains_on_a_private_ray_and_ctrl_c_saves_and_cleans_up(tmp_pat
     monkeypatch.delenv("RAY_AUTH_MODE", raising=False)
     settings = {key: value for key, value in QUICK.items() if key != "learner.threads"}
     with Driver.train(tmp_path / "run", "breakout", *assignments(settings)) as driver:
-        status = driver.until_learning(actors=2)
+        driver.until_learning(actors=2)
+        status = driver.until(lambda status: status["dashboard_url"])
         family = driver.descendants()
         assert status["dashboard_url"].startswith("http://127.0.0.1:")
         assert status["dashboard_url"] in driver.output

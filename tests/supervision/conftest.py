@@ -149,6 +149,8 @@ class World:
     def kill(self, host):
         host.dead = True
 
+    has_room_for_all = False
+
     def create(self, worker, run_name, incarnation, learner_node_id):
         self.hosts.append(Host(self, str(worker), incarnation))
         return self.hosts[-1]
