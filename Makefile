@@ -42,6 +42,9 @@ lint: install
 bench: install
 	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[peers]'
 	$(BIN)/python -m benchmarks.speed.parts
+	$(BIN)/python -m benchmarks.speed.batched
+	$(BIN)/python -m benchmarks.speed.control_speed
+	$(BIN)/python -m benchmarks.speed.to_score
 	$(BIN)/python -m benchmarks.speed.peers $(ARGS)
 
 # It installs nothing, as a GPU host has a torch of its own.

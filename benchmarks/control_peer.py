@@ -1,4 +1,4 @@
-"""Builds Stable-Baselines3's PPO or SAC so that it does the same work as one of our presets."""
+"""Builds Stable-Baselines3's or SBX's PPO or SAC so that it does the same work as one of our presets."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,22 +11,54 @@ from brickyard.networks.heads import INITIAL_LOG_STD
 
 
 def same_work(settings: Settings, make: Callable[[], gymnasium.Env], vector: Any = None) -> Any:
-    """Return a model with the settings' layer widths, batch size, number of environments and updates per step.
-
-    Like ours, it normalises observations and rewards and uses fused Adam. If the settings ask for LayerNorm, SAC gets
-    one without weights, which is cheaper than ours. `vector` is the class of its vector environment.
-    """
-    from stable_baselines3 import PPO, SAC
+    """Do `same_work_on` the settings' number of copies. `vector` is the class of their vector environment."""
     from stable_baselines3.common.env_util import make_vec_env
+
+    copies = settings.actors.count * settings.actors.envs
+    return same_work_on(settings, make_vec_env(make, copies, settings.seed, vec_env_cls=vector))
+
+
+def same_work_in_sbx(settings: Settings, envs: Any) -> Any:
+    """Do `same_work_on` for SBX. Its SAC learns after every fourth step of the copies, which is faster."""
+    import sbx
     from stable_baselines3.common.vec_env import VecNormalize
 
-    algorithm, learner, copies = settings.algorithm, settings.learner, settings.actors.count * settings.actors.envs
-    envs = VecNormalize(make_vec_env(make, copies, settings.seed, vec_env_cls=vector), gamma=algorithm.gamma)
+    network: dict[str, Any] = {"net_arch": list(settings.network.mlp_widths)}
+    options, envs = _options(settings, envs.num_envs), VecNormalize(envs, gamma=settings.algorithm.gamma)
+    options["learning_rate"] = settings.learner.learning_rate
+    if settings.algorithm.name == "ppo":
+        return sbx.PPO("MlpPolicy", envs, policy_kwargs=network, **options)
+    options |= {"train_freq": 4, "gradient_steps": 4 * options["gradient_steps"]}
+    return sbx.SAC("MlpPolicy", envs, policy_kwargs=network | {"layer_norm": settings.network.layer_norm}, **options)
+
+
+def same_work_on(settings: Settings, envs: Any) -> Any:
+    """Return a model of Stable-Baselines3 with the settings' layer widths, batch size and updates per step.
+
+    Like ours, it normalises observations and rewards and uses fused Adam. If the settings ask for LayerNorm, SAC gets
+    one without weights, which is cheaper than ours.
+    """
+    from stable_baselines3 import PPO, SAC
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    options, envs = _options(settings, envs.num_envs), VecNormalize(envs, gamma=settings.algorithm.gamma)
     network: dict[str, Any] = {
         "net_arch": list(settings.network.mlp_widths),
         "activation_fn": nn.Tanh if settings.network.mlp_activation == "tanh" else nn.ReLU,
-        "optimizer_kwargs": {"fused": True, "eps": learner.optimizer_epsilon},
+        "optimizer_kwargs": {"fused": True, "eps": settings.learner.optimizer_epsilon},
     }
+    if settings.algorithm.name == "ppo":
+        return PPO("MlpPolicy", envs, policy_kwargs=network | {"log_std_init": INITIAL_LOG_STD}, **options)
+    model = SAC("MlpPolicy", envs, policy_kwargs=network, **options)
+    mlps: Any = model.actor.latent_pi, *model.critic.q_networks, *model.critic_target.q_networks
+    for mlp in mlps if settings.network.layer_norm else ():
+        for index, width in reversed(list(enumerate(settings.network.mlp_widths))):
+            mlp.insert(2 * index + 1, nn.LayerNorm(width, elementwise_affine=False))
+    return model
+
+
+def _options(settings: Settings, copies: int) -> dict[str, Any]:
+    algorithm, learner = settings.algorithm, settings.learner
     falls = learner.schedule != "constant"
     shared: dict[str, Any] = {
         "learning_rate": lambda left: learner.learning_rate * (left if falls else 1),
@@ -36,29 +68,17 @@ def same_work(settings: Settings, make: Callable[[], gymnasium.Env], vector: Any
         "device": "cpu",
     }
     if algorithm.name == "ppo":
-        return PPO(
-            "MlpPolicy",
-            envs,
-            n_steps=algorithm.rollout_steps * algorithm.rollouts_per_update // copies,
-            n_epochs=algorithm.epochs,
-            gae_lambda=algorithm.gae_lambda,
-            ent_coef=algorithm.entropy_bonus,
-            policy_kwargs=network | {"log_std_init": INITIAL_LOG_STD},
-            **shared,
-        )
-    model = SAC(
-        "MlpPolicy",
-        envs,
-        learning_starts=settings.replay.warmup_steps,
-        gradient_steps=round(copies * settings.replay.samples_per_step / learner.batch_size),
-        n_steps=algorithm.n_step,
-        tau=algorithm.tau,
-        ent_coef=f"auto_{algorithm.initial_temperature}",
-        policy_kwargs=network,
-        **shared,
-    )
-    mlps: Any = model.actor.latent_pi, *model.critic.q_networks, *model.critic_target.q_networks
-    for mlp in mlps if settings.network.layer_norm else ():
-        for index, width in reversed(list(enumerate(settings.network.mlp_widths))):
-            mlp.insert(2 * index + 1, nn.LayerNorm(width, elementwise_affine=False))
-    return model
+        rollouts = max(algorithm.rollouts_per_update, settings.actors.envs * settings.env.batched)
+        return shared | {
+            "n_steps": algorithm.rollout_steps * rollouts // copies,
+            "n_epochs": algorithm.epochs,
+            "gae_lambda": algorithm.gae_lambda,
+            "ent_coef": algorithm.entropy_bonus,
+        }
+    return shared | {
+        "learning_starts": settings.replay.warmup_steps,
+        "gradient_steps": round(copies * settings.replay.samples_per_step / learner.batch_size),
+        "n_steps": algorithm.n_step,
+        "tau": algorithm.tau,
+        "ent_coef": f"auto_{algorithm.initial_temperature}",
+    }

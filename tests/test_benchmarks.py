@@ -29,6 +29,8 @@ NOT_ON_A_BARE_HOST = ["ray", "gymnasium", "ale_py", "pydantic", "typer", "psutil
 PEER_MODULES = {
     "sb3": ["stable_baselines3"],
     "Stable-Baselines3": ["stable_baselines3", "cv2"],
+    "SBX": ["sbx", "mujoco"],
+    "rl_games": ["rl_games", "envpool", "mujoco"],
     "rllib": ["tree", "ray.rllib"],
     "RLlib": ["tree", "cv2", "ray.rllib"],
 }
@@ -188,12 +190,31 @@ def test_peers_times_each_system(system):
 
 
 @starts_ray
-@pytest.mark.parametrize("system", ["Brickyard", "Stable-Baselines3"])
-def test_control_speed_times_each_system(system):
+@pytest.mark.parametrize(("system", "work"), [("Brickyard", "batched"), ("SBX", "sac"), ("rl_games", "ppo")])
+def test_control_speed_times_each_system(system, work):
     needs(system)
-    options = f"--systems={system}", "--presets=ppo", "--env=Pendulum-v1", "--rounds=1", "--no-dashboard"
-    output = run_apart("speed.control_speed", *options, *BRIEFLY)
-    assert re.match(rf"ppo, {system}.*: {POSITIVE} steps/s", output), output
+    output = run_apart("speed.control_speed", f"--systems={system}", f"--works={work}", "--rounds=1", *BRIEFLY)
+    assert re.match(rf"{work}, {system}.*: {POSITIVE} steps/s", output), output
+
+
+@starts_ray
+def test_to_score_stops_at_the_goal():
+    pytest.importorskip("mujoco")
+    output = run_apart("speed.to_score", "--systems=Brickyard", "--seeds=1", "--goal=-1000")
+    assert re.fullmatch(rf"Brickyard, seed 1: -?\d+ after {POSITIVE} s and {POSITIVE} steps\n", output), output
+
+
+def test_batched_times_the_actor_and_the_learner(run):
+    output = run("speed.batched", "--copies=64", "--seconds=0")
+    assert re.match(rf"64 copies: bare loop {POSITIVE} steps/s; actor {POSITIVE}, .* learner {POSITIVE}", output), (
+        output
+    )
+
+
+@pytest.mark.slow
+def test_paths_times_each_way():
+    output = run_apart("speed.paths", "--presets=ppo", "--ways=trace,copy,torso", "--seconds=0")
+    assert re.findall(rf"ppo, (\w+): {POSITIVE} samples/s", output) == ["trace", "copy", "torso"]
 
 
 @starts_ray

@@ -1,29 +1,32 @@
-"""Compares the steps a second of `ppo` and `sac` through Ray with Stable-Baselines3's on the same work."""
+"""Compares the steps a second of PPO and SAC through Ray with the fastest peers', on the same work."""
 
 import tempfile
-import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Annotated, Any
 
-import gymnasium
-import torch
 import typer
 
-from benchmarks.control_peer import same_work
+from benchmarks.fast_peers import Curve, Peer, rl_games, run_peer, same_work
 from benchmarks.harness import Driver, assignments
-from brickyard.core.heap import reuse_freed_memory
 from brickyard.core.settings import Settings
-from brickyard.runs.config import read_config
-from brickyard.training.planning import make_plan
 from brickyard.training.resources import usable_cpus
 
-OURS, PEER = "Brickyard", "Stable-Baselines3"
+OURS = "Brickyard"
+BATCHED = {"env.id": "CartPole-v1", "env.batched": True, "actors.count": 1, "actors.envs": 1024}
+BATCHED |= {"algorithm.rollout_steps": 32, "algorithm.epochs": 1, "learner.batch_size": 8192}
+WORKS: dict[str, tuple[str, dict[str, Any]]] = {
+    "batched": ("ppo-batched", BATCHED),
+    "ppo": ("ppo", {"env.id": "HalfCheetah-v5"}),
+    "sac": ("sac", {"env.id": "HalfCheetah-v5", "replay.warmup_steps": 500}),
+}
 
 
 def ours(preset: str, changes: dict[str, Any], settle_seconds: float, seconds: float) -> float:
     """Return the steps a second of a run through Ray."""
+    changes = changes | {"steps": 10**10, "evaluation.every_steps": 0}
     with tempfile.TemporaryDirectory() as out, Driver.train(Path(out, "run"), preset, *assignments(changes)) as driver:
         begun = driver.until(lambda status: status.get("updates"))
         first = driver.until(lambda status: status["seconds"] > begun["seconds"] + settle_seconds)
@@ -33,49 +36,47 @@ def ours(preset: str, changes: dict[str, Any], settle_seconds: float, seconds: f
     return (last["steps"] - first["steps"]) / (last["seconds"] - first["seconds"])
 
 
-def theirs(settings: Settings, threads: int, seconds: float) -> float:
-    """Return Stable-Baselines3's steps a second, timed over whole cycles of playing and learning."""
-    torch.set_num_threads(threads)
-    model = same_work(settings, partial(gymnasium.make, settings.env.id))
-    points: list[tuple[float, int, int]] = []
+def theirs(peer: Peer, threads: int, seconds: float) -> float:
+    return run_peer(peer, threads, Curve(seconds)).steps_per_second
 
-    def goes_on(*_: Any) -> bool:
-        if model._n_updates > (points[-1][2] if points else 0):
-            points.append((time.monotonic(), model.num_timesteps, model._n_updates))
-        return not points or points[-1][0] - points[0][0] < seconds
 
-    model.learn(10**9, goes_on)
-    return (points[-1][1] - points[0][1]) / (points[-1][0] - points[0][0])
+def peers(work: str, settings: Settings) -> dict[str, Callable[[float], float]]:
+    """Return a timer for each way to run a peer. JAX and EnvPool use every core by themselves."""
+    ways: dict[str, tuple[Peer, int]] = {}
+    for threads in sorted({1, usable_cpus()}):
+        ways[f"Stable-Baselines3, {threads} thread(s)"] = partial(same_work, "sb3", settings, False), threads
+        if work == "ppo":
+            ways[f"rl_games, EnvPool, {threads} thread(s)"] = partial(rl_games, settings, 0), threads
+    ways["SBX"] = partial(same_work, "sbx", settings, False), 1
+    if work == "ppo":
+        ways["SBX, EnvPool"] = partial(same_work, "sbx", settings, True), 1
+    return {name: partial(theirs, *way) for name, way in ways.items()}
 
 
 def main(
-    presets: str = "ppo,sac",
-    env: str = "HalfCheetah-v5",
-    seconds: float = 15,
+    works: str = ",".join(WORKS),
+    systems: str = f"{OURS},Stable-Baselines3,SBX,rl_games",
+    seconds: float = 10,
     rounds: int = 2,
-    batch_size: Annotated[int, typer.Option(help="0 keeps the preset's.")] = 0,
-    systems: str = f"{OURS},{PEER}",
-    settle_seconds: Annotated[float, typer.Option(help="Brickyard's first, slower updates are not timed.")] = 8,
-    dashboard: bool = True,
+    settle_seconds: Annotated[float, typer.Option(help="Brickyard's first, slower updates are not timed.")] = 4,
 ) -> None:
     """Time the systems in turns, and compare their medians. Lists are separated by commas."""
-    if unknown := set(systems.split(",")) - {OURS, PEER}:
-        raise typer.BadParameter(f"the systems are {OURS} and {PEER}, not {', '.join(unknown)}")
-    reuse_freed_memory()  # as our workers do
-    changes = {"env.id": env, "steps": 10**9, "evaluation.every_steps": 0, "cluster.dashboard": dashboard}
-    changes |= {"learner.batch_size": batch_size} if batch_size else {}
-    for preset in presets.split(","):
-        settings = make_plan(read_config(preset, changes)).spec.settings
-        timers = {OURS: partial(ours, preset, changes, settle_seconds)} if OURS in systems else {}
-        if PEER in systems:
-            timers |= {f"{PEER}, {n} thread(s)": partial(theirs, settings, n) for n in (1, usable_cpus())}
-        rates: dict[str, list[float]] = {name: [] for name in timers}
-        for name in list(timers) * rounds:
+    from brickyard.runs.config import read_config  # not above, where each peer's process would import it
+    from brickyard.training.planning import make_plan
+
+    for work in works.split(","):
+        settings = make_plan(read_config(*WORKS[work])).spec.settings
+        timers: dict[str, Callable[[float], float]] = {
+            OURS: partial(ours, *WORKS[work], settle_seconds),
+            **peers(work, settings),
+        }
+        rates: dict[str, list[float]] = {name: [] for name in timers if name.partition(",")[0] in systems.split(",")}
+        for name in list(rates) * rounds:
             rates[name].append(timers[name](seconds))
-            print(f"{preset}, {name}: {rates[name][-1]:,.0f} steps/s", flush=True)
-        if OURS in systems and PEER in systems:
-            our_rate, *their_rates = map(median, rates.values())
-            print(f"{preset}: {our_rate / max(their_rates):.2f} times the peer at its fastest", flush=True)
+            print(f"{work}, {name}: {rates[name][-1]:,.0f} steps/s", flush=True)
+        if OURS in rates and len(rates) > 1:
+            our_rate, fastest = median(rates.pop(OURS)), max(rates, key=lambda name: median(rates[name]))
+            print(f"{work}: {our_rate / median(rates[fastest]):.2f} times the fastest peer, {fastest}", flush=True)
 
 
 if __name__ == "__main__":

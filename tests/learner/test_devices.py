@@ -14,6 +14,7 @@ from brickyard.core.settings import LearnerSettings, Settings
 from brickyard.learner import decoder, hardware
 from brickyard.learner.hardware import choose_hardware
 from brickyard.learner.learner import Learner
+from brickyard.networks.normalisers import Adaptive
 from tests.helpers import CPU
 
 
@@ -36,7 +37,7 @@ def step_on_meta(spec, monkeypatch, harm=lambda algorithm: None):
     moved = type(batch)(*(each.to("meta") for each in batch))
     harm(on_meta.algorithm)
     assert on_meta.unpack(replies, random).overview(8).observations.is_meta
-    for layer in on_meta._adaptive:
+    for layer in (layer for layer in on_meta.algorithm.modules() if isinstance(layer, Adaptive)):
         layer.extra_steps = layer.most_extra_steps
     with NoStrays():
         row = on_meta._descend(moved)

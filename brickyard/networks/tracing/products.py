@@ -27,21 +27,21 @@ def bind_product(out: Tensor, left: Tensor, right: Tensor, added: Tensor | None 
     columns = out.shape[-1]
     if not (HAS_AVX2 and torch.get_num_threads() == 1 and out.is_contiguous()):
         return None
-    added = (torch.zeros(columns) if added is None else added).expand_as(out)
+    added = (out.new_zeros(columns) if added is None else added).expand_as(out)
     if columns > MOST_COLUMNS or 0 in (left.numel(), columns) or (added.stride(-1) != 1 and columns > 1):
         return None
     left, right, added, out = (
         each.view(1, *each.shape) if each.dim() == 2 else each for each in (left, right, added, out)
     )
     lanes = WIDE if HAS_AVX512 and columns > NARROW else NARROW
-    packed = torch.zeros(-(-columns // lanes), TERMS, lanes).numpy()  # torch aligns it to cache lines
+    packed = out.new_zeros(-(-columns // lanes), TERMS, lanes).numpy()  # torch aligns it to cache lines
     sizes = np.array([(*left.shape[:2], columns), left.stride(), right.stride(), (*added.stride()[:2], left.shape[2])])
     return partial(multiply, *map(_flat, (left, right, added, out)), sizes, packed)
 
 
 def _flat(tensor: Tensor) -> np.ndarray:
     """Return a tensor's memory, from its first element on."""
-    return torch.empty(0).set_(tensor.untyped_storage()).numpy()[tensor.storage_offset() :]
+    return tensor.new_empty(0).set_(tensor.untyped_storage()).numpy()[tensor.storage_offset() :]
 
 
 @inlined

@@ -64,7 +64,7 @@ def _in_few_buffers(calls: list[Call], made: set[int], outputs: Any) -> tuple[li
             if address not in homes:
                 homes[address] = free[size].pop() if free[size := home.nbytes()] else torch.UntypedStorage(size)
             home = homes[address]
-        return torch.empty(0, dtype=tensor.dtype).set_(home, tensor.storage_offset(), tensor.shape, tensor.stride())
+        return tensor.new_empty(0).set_(home, tensor.storage_offset(), tensor.shape, tensor.stride())
 
     moved = []
     for index, call in enumerate(calls):
