@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import typer.main
 
+import brickyard
 from benchmarks.harness import assignments
 from brickyard.cli.app import app
 from brickyard.runs.logs import read_lines
@@ -44,7 +45,8 @@ def save_the_example():
     shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)
     Path("mine.py").write_text(source := blocks(ROOT / "docs/own-algorithm.md", "python")[0])
     Path("mine.toml").write_text(blocks(ROOT / "docs/own-algorithm.md", "toml")[0])
-    Path("a2c.py").write_text(blocks(ROOT / "docs/own-algorithm.md", "python")[1])
+    Path("a2c.py").write_text(blocks(ROOT / "docs/own-algorithm.md", "python")[2])
+    Path("carts.py").write_text(blocks(ROOT / "docs/batched.md", "python")[0])
     return source
 
 
@@ -97,3 +99,9 @@ def test_the_whole_new_algorithm_learns(cli, train):
     save_the_example()
     settings = {"algorithm.name": "a2c:A2C", "learner.learning_rate": 0.01}
     assert "mean 1.0" in cli("eval", train("--env", "toy_envs:Corridor-v0", "--steps", 1500, settings=settings)).out
+
+
+def test_the_batched_example_learns():
+    save_the_example()
+    run = brickyard.train(env="carts:Carts", steps=40_000, local=True, out="carts")
+    assert run.status["evaluation"] > -2  # the best is -0.8, and standing still -10

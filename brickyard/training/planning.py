@@ -34,7 +34,7 @@ from brickyard.training.trial import play_at_random
 
 REPLAY_SHARE_OF_MEMORY = 0.7
 MOST_SINGLE_COPIES, MOST_BLOCK_BYTES = 1024, 10**9
-ACTOR_PROCESS_BYTES = 120_000_000 if can_fork_workers() else 300_000_000  # a forked one shares its imports
+ACTOR_PROCESS_BYTES = 120_000_000 if can_fork_workers() else 400_000_000  # a forked one shares its imports
 TAKEN_WITH_WEIGHTS = ("layer_norm", "normalise_observations", "normalise_rewards", "image_encoders", "dueling_streams")
 
 
