@@ -86,7 +86,7 @@ class Actor:
                 self.warn(f"episodes are cut off at {schedule.longest_steps:,} steps, to fit in replay.capacity")
                 going_on = np.isin(self._all_rows[moving], schedule.playing)
                 result = result._replace(ended=result.ended | going_on, truncated=result.truncated | going_on)
-            self._builder.add(self._all_rows[moving], observations, states, step, result)
+            self._builder.add(moving, observations, states, step, result)
             self._scoreboard.count(moving, result, self.epsilons, self.steps - self._reported_steps)
             self._observations[moving] = result.observations
             if step.state is not None and states.size:

@@ -62,6 +62,7 @@ class BatchedEnvironments(CheckedEnvironments):
             self._closing = opening.pop_all()
         self._env, self.observation_space = env, env.single_observation_space
         self._scorer = next((layer for layer in layers(env) if isinstance(layer, BatchScorer)), None)
+        self._has_own_scores = bool(self._scorer) or env.unwrapped is env  # a wrapper may add to a reset's reward
         self._limit, self._lengths = time_limit_to_add(settings), np.zeros(self.rows, np.int64)
         self._acting = self._all = np.ones(self.rows, bool)  # the others' next step only resets them
         self._none = ~self._all
@@ -102,30 +103,32 @@ class BatchedEnvironments(CheckedEnvironments):
         terminated = self._column("terminated flags", terminated, bool)
         ended = terminated | self._column("truncated flags", truncated, bool)
         if acted is not self._all:
-            self._check_only_reset(~acted, scores, ended)
-            scores, rewards = scores * acted, rewards * acted
+            self._check_only_reset(resetting := (~acted).nonzero()[0], scores, ended)
+            scores[resetting] = rewards[resetting] = 0
         self._check_finite_rewards(rewards, scores)
 
-        plain, has_ends = self._seen(observation), bool(ended.any())
+        plain, has_ends = self._seen(observation), np.count_nonzero(ended) > 0
         in_same_step = has_ends and self._mode is AutoresetMode.SAME_STEP
         if has_ends and not in_same_step and "final_obs" in info:
             raise BadInput(f"{self._id} gives info['final_obs'], so it seems to reset in the same step; {SAY_THE_MODE}")
         out_of_time = self._count_towards_the_limit(acted, ended)
         going_on = self._all if in_same_step else ~ended
-        observations = frames = self._with_masks(plain, observation, info, going_on & ~out_of_time)
+        observations = frames = self._with_masks(
+            plain, observation, info, going_on & ~out_of_time if self._limit else going_on
+        )
         infos, self._last_info = self._numbers(info), info
         if in_same_step:
             frames = self._final_frames(frames, info, ended, ended & ~terminated)
             if isinstance(final := info.get("final_info"), Mapping):
                 infos[ended], self._last_info = self._numbers(final)[ended], final if ended[0] else info
-        self._acting = ~ended if has_ends and self._mode is AutoresetMode.NEXT_STEP else self._all
+        self._acting = going_on if has_ends and self._mode is AutoresetMode.NEXT_STEP else self._all
         if self._limit or (has_ends and self._mode is AutoresetMode.DISABLED):
             due = out_of_time | (ended & (self._mode is AutoresetMode.DISABLED))
             ended = ended | out_of_time
             if due.any():
                 observations = self._reset_rows(due, ended, plain, observations)
         self._observations = observations
-        return TimeStep(observations, frames, scores, rewards, terminated, ended, ended & ~terminated, acted, infos)
+        return TimeStep(observations, frames, scores, rewards, terminated, ended, ended ^ terminated, acted, infos)
 
     @calls_the_environment
     def _reset(self, seed: Seed, options: dict[str, Any] | None) -> tuple[Any, Mapping]:
@@ -167,9 +170,8 @@ class BatchedEnvironments(CheckedEnvironments):
         return array.astype(dtype).reshape(self.rows)
 
     def _check_only_reset(self, resetting: np.ndarray, scores: np.ndarray, ended: np.ndarray) -> None:
-        """Refuse a simulator that plays on in the step after an end. A wrapper may add to that step's reward of 0."""
-        own_scores = self._scorer or self._env.unwrapped is self._env
-        if (resetting & (ended | (scores != 0) if own_scores else ended)).any():
+        """Refuse a simulator that plays on in the step after an end."""
+        if np.count_nonzero(ended[resetting]) or (self._has_own_scores and np.count_nonzero(scores[resetting])):
             raise BadInput(
                 f"{self._id} gave a reward or an end in the step after an episode's end, which by Gymnasium's default "
                 f"must only reset that copy; {SAY_THE_MODE}"

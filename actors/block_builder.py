@@ -25,7 +25,7 @@ def n_step_returns(
     `left` counts each step and those that follow from it. A sum stops early at a terminal step, with discount 0. It
     also stops where the steps run out, but then it still bootstraps.
     """
-    leaks = np.where(terminal, 0.0, gamma)
+    leaks = gamma * np.logical_not(terminal)
     sums, discounts = rewards.astype(np.float64), leaks.copy()
     for ahead in range(1, min(n, len(rewards))):
         goes_on = left[:-ahead] > ahead
@@ -63,16 +63,16 @@ class Runs(NamedTuple):
 def sorted_into_runs(entries: list[Log], stack: int) -> Runs:
     *fields, columns = zip(*entries, strict=True)
     log = Log._make([*map(np.concatenate, fields), tuple(map(np.concatenate, zip(*columns, strict=True)))])
-    order = log.rows.astype(np.uint16).argsort(kind="stable")  # for 16 bits that is a radix sort
-    order = order[log.acted[order]]
-    starts = np.flatnonzero(log.opens[order])
+    order = log.rows.argsort(kind="stable")
+    order = order[log.acted.take(order)]
+    starts = np.flatnonzero(log.opens.take(order))
     lengths = np.diff(starts, append=len(order))
     frame_of = spans(starts + stack * np.arange(len(starts)), lengths)
     sources = np.zeros(len(order) + stack * len(starts), np.int64)
     sources[frame_of + stack] = order
     frames = log.frames.take(sources, 0)
-    openings = log.openings.take(np.searchsorted(np.flatnonzero(log.opens), order[starts]), 0)
-    frames[frame_of[starts, None] + np.arange(stack)] = openings.reshape(len(starts), stack, *frames.shape[1:])
+    places = frame_of[starts[order[starts].argsort()], None] + np.arange(stack)
+    frames[places] = log.openings.reshape(len(starts), stack, *frames.shape[1:])
     return Runs(log, order, lengths, frames, frame_of)
 
 
@@ -87,6 +87,7 @@ class BlockBuilder:
         self._action_dtype = action_column(spec.spaces).dtype
         self._octaves = np.zeros((2, OCTAVES), np.int64)  # the rewards so far, counted by their sizes
         self._log: list[Log] = []
+        self._rows = np.arange(rows, dtype=np.uint16)  # which numpy sorts in linear time
         self._opens = np.ones(rows, bool)  # the row's next step begins a run
         self._repeated = np.zeros(rows, np.int64)  # how many of its first logged steps are only a burn-in
         length, queued = spec.segment_steps, isinstance(spec.data, Queued)
@@ -102,7 +103,9 @@ class BlockBuilder:
         """Discard the logged steps."""
         self._log, self._opens[:], self._repeated[:] = [], True, 0
 
-    def add(self, rows: np.ndarray, observations: np.ndarray, states: np.ndarray, step: Step, result: TimeStep) -> None:
+    def add(
+        self, rows: np.ndarray | slice, observations: np.ndarray, states: np.ndarray, step: Step, result: TimeStep
+    ) -> None:
         """Log one step of each of these rows. The arrays of `result` and `states` are kept, and must not change."""
         opens = self._opens[rows] & result.acted
         self._opens[rows] = result.ended | ~result.acted
@@ -110,7 +113,9 @@ class BlockBuilder:
         actions = step.actions.astype(self._action_dtype)
         columns = tuple(np.array(step.columns[column.name], column.dtype) for column in self._spec.columns)
         outcome = result.frames, actions, result.rewards, result.terminal, result.ended
-        self._log.append(Log(rows, result.acted, opens, observations.compress(opens, 0), *outcome, states, columns))
+        self._log.append(
+            Log(self._rows[rows], result.acted, opens, observations.compress(opens, 0), *outcome, states, columns)
+        )
 
     def cut(self, everything: bool = False) -> Block | None:
         """Return a block of the segments that are complete, or None if there are none.
@@ -124,7 +129,7 @@ class BlockBuilder:
         runs = sorted_into_runs(self._log, self._spec.spaces.stack)
         ends = runs.lengths.cumsum()
         starts, lasts = ends - runs.lengths, runs.order[ends - 1]
-        rows, closed = runs.log.rows[lasts], runs.log.ended[lasts] | everything
+        rows, closed = runs.log.rows[lasts].astype(np.int64), runs.log.ended[lasts] | everything
         is_rows_first = np.diff(rows, prepend=-1) != 0
         repeated, head_start = self._repeated[rows] * is_rows_first, self._head_start[rows] * is_rows_first
         news = starts + repeated  # where the steps begin that have been in no segment yet
@@ -164,12 +169,13 @@ class BlockBuilder:
         segments["row"], segments["state"] = log.rows[runs.order[starts]], log.states[runs.order[starts]]
         segments["ended"] = log.ended[runs.order[ends - 1]]
 
-        chosen = spans(starts, lengths)
-        logged, rewards = runs.order[chosen], log.rewards[runs.order]
+        is_all = lengths.sum() == len(runs.order) and not spec.data.burn_in
+        chosen = slice(None) if is_all else spans(starts, lengths)
+        logged, rewards = runs.order[chosen], log.rewards.take(runs.order)
         left = runs.lengths.cumsum().repeat(runs.lengths) - np.arange(len(rewards))
-        returns = n_step_returns(rewards, log.terminal[runs.order], left, self._steps_to_sum(rewards), spec.gamma)
+        returns = n_step_returns(rewards, log.terminal.take(runs.order), left, self._steps_to_sum(rewards), spec.gamma)
         sums, discounts, ahead = (column[chosen] for column in returns)
-        steps = np.empty(len(chosen), self._dtypes[0])
+        steps = np.empty(len(logged), self._dtypes[0])
         steps["action"], steps["reward"], steps["discount"] = log.actions.take(logged, 0), sums, discounts
         columns = dict(zip((column.name for column in spec.columns), log.columns, strict=True))
         for column in spec.columns:
@@ -179,7 +185,7 @@ class BlockBuilder:
         if not self._estimate:
             return Block(steps, segments, patches)
         # An episode's last observation is never acted on; for a first priority the one before it will do.
-        following = runs.order[chosen + np.minimum(ahead, left[chosen] - 1)]
+        following = runs.order[spans(starts, lengths) + np.minimum(ahead, left[chosen] - 1)]
         now, later = ({name: column[at] for name, column in columns.items()} for at in (logged, following))
         errors = self._estimate(NewSteps(steps["reward"], steps["discount"], now, later))
         return Block(steps, segments, patches, priorities(errors, spec.settings.replay.priority_exponent))
@@ -189,7 +195,11 @@ class BlockBuilder:
     ) -> np.ndarray:
         """Fill in the steps' observations, or else their addresses. Return each segment's patches."""
         if not self._spec.compressed:
-            steps["frame"], steps["next_frame"] = frames.take(frame_of, 0), frames.take(frame_of + ahead, 0)
+            whole = frames.reshape(len(frames), -1).view((np.void, self._spec.spaces.frame_bytes))[
+                :, 0
+            ]  # copied faster
+            for name, at in (("frame", frame_of), ("next_frame", frame_of + ahead)):
+                steps.getfield(whole.dtype, steps.dtype.fields[name][1])[:] = whole.take(at)  # type: ignore[index]
             return np.full(len(lengths), b"", object)
         stack, within = self._spec.spaces.stack, spans(0, lengths)
         counts = (within + ahead)[lengths.cumsum() - 1] + stack

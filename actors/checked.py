@@ -94,7 +94,7 @@ class CheckedEnvironments(Environments):
         return frames
 
     def _check_finite_rewards(self, rewards: np.ndarray, scores: np.ndarray) -> None:
-        if not np.isfinite(rewards + scores).all():
+        if not np.isfinite(rewards if rewards is scores else rewards + scores).all():
             raise NonFinite(f"{self._id} gave a non-finite reward")
 
     def _bad_mask(self, error: Exception) -> BadInput:

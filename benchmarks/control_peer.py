@@ -21,10 +21,9 @@ def same_work(settings: Settings, make: Callable[[], gymnasium.Env], vector: Any
 def same_work_in_sbx(settings: Settings, envs: Any) -> Any:
     """Do `same_work_on` for SBX. Its SAC learns after every fourth step of the copies, which is faster."""
     import sbx
-    from stable_baselines3.common.vec_env import VecNormalize
 
     network: dict[str, Any] = {"net_arch": list(settings.network.mlp_widths)}
-    options, envs = _options(settings, envs.num_envs), VecNormalize(envs, gamma=settings.algorithm.gamma)
+    options, envs = _options(settings, envs.num_envs), _normalised(envs, settings)
     options["learning_rate"] = settings.learner.learning_rate
     if settings.algorithm.name == "ppo":
         return sbx.PPO("MlpPolicy", envs, policy_kwargs=network, **options)
@@ -39,9 +38,8 @@ def same_work_on(settings: Settings, envs: Any) -> Any:
     one without weights, which is cheaper than ours.
     """
     from stable_baselines3 import PPO, SAC
-    from stable_baselines3.common.vec_env import VecNormalize
 
-    options, envs = _options(settings, envs.num_envs), VecNormalize(envs, gamma=settings.algorithm.gamma)
+    options, envs = _options(settings, envs.num_envs), _normalised(envs, settings)
     network: dict[str, Any] = {
         "net_arch": list(settings.network.mlp_widths),
         "activation_fn": nn.Tanh if settings.network.mlp_activation == "tanh" else nn.ReLU,
@@ -82,3 +80,10 @@ def _options(settings: Settings, copies: int) -> dict[str, Any]:
         "tau": algorithm.tau,
         "ent_coef": f"auto_{algorithm.initial_temperature}",
     }
+
+
+def _normalised(envs: Any, settings: Settings) -> Any:
+    """Add the peer's normalisers, except to a batched simulator, beside which they would take most of the time."""
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    return envs if settings.env.batched else VecNormalize(envs, gamma=settings.algorithm.gamma)

@@ -6,6 +6,7 @@ score is the mean of the latest `SCORED` training episodes.
 
 import math
 import multiprocessing
+import os
 import tempfile
 import time
 from collections import deque
@@ -62,6 +63,7 @@ def run_peer(peer: Peer, threads: int, curve: Curve) -> Curve:
 
 
 def _run(peer: Peer, threads: int, curve: Curve) -> Curve:
+    del os.environ["GOMP_SPINCOUNT"]  # which importing Brickyard has set, and which slows a lone learner's threads
     import torch
 
     torch.set_num_threads(threads)

@@ -206,7 +206,7 @@ def test_to_score_stops_at_the_goal():
 
 def test_batched_times_the_actor_and_the_learner(run):
     output = run("speed.batched", "--copies=64", "--seconds=0")
-    assert re.match(rf"64 copies: bare loop {POSITIVE} steps/s; actor {POSITIVE}, .* learner {POSITIVE}", output), (
+    assert re.match(rf"64 copies: bare loop {POSITIVE} steps/s, .* actor {POSITIVE}; learner {POSITIVE}", output), (
         output
     )
 

@@ -1,6 +1,7 @@
 """Times an actor and the learner alone on Gymnasium's batched CartPole, at several numbers of copies, on one core.
 
-The actor is compared with a bare loop of the simulator and the same network in torch, which stores nothing.
+The actor is compared with a bare loop of the simulator and the policy, which checks and stores nothing: once with the
+policy as `load_policy` gives it, and once with the actor's own, which is traced.
 """
 
 import time
@@ -8,9 +9,9 @@ import tracemalloc
 from collections.abc import Callable
 
 import gymnasium
+import numpy as np
 import torch
 import typer
-from torch import nn
 
 from benchmarks.speed.control_speed import BATCHED
 from benchmarks.speed.timing import rates
@@ -18,20 +19,18 @@ from benchmarks.toy_run import learn, toy_learner
 from brickyard.actors.actor import Actor
 from brickyard.core.heap import reuse_freed_memory
 from brickyard.core.messages import Dequeued, Ticket
+from brickyard.networks.policies import Exploration, Policy
 from brickyard.runs.config import read_config
 from brickyard.training.planning import make_plan
 
 
-def bare_loop(copies: int) -> Callable[[], int]:
-    envs = gymnasium.make_vec("CartPole-v1", copies)
-    network = nn.Sequential(nn.Linear(4, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 2))
-    observations = envs.reset(seed=0)[0]
+def bare_loop(policy: Policy, copies: int) -> Callable[[], int]:
+    envs, states = gymnasium.make_vec("CartPole-v1", copies), np.zeros((copies, 0), np.float32)
+    observations, exploration = envs.reset(seed=0)[0], Exploration(0.0, True, np.random.default_rng(0))
 
-    @torch.inference_mode()
     def step() -> int:
         nonlocal observations
-        logits = network(torch.from_numpy(observations))
-        observations = envs.step(logits.softmax(1).multinomial(1)[:, 0].numpy())[0]
+        observations = envs.step(policy.step(observations, states, exploration).actions)[0]
         return copies
 
     return step
@@ -41,11 +40,11 @@ def measure(copies: int, seconds: float) -> str:
     # The learner gets one block again and again, so its steps are kept too small to matter.
     spec = make_plan(read_config("ppo-batched", BATCHED | {"actors.envs": copies, "learner.learning_rate": 1e-9})).spec
     learner, actor, message = toy_learner(spec, "cpu"), Actor(spec, 2, time.perf_counter), b""
-    actor.load_weights(learner.version, learner.weights())
+    actor.load_weights(version := learner.version, learner.weights())
 
     def act() -> int:
         nonlocal message
-        actor.hold(Ticket(learner.version, actor.steps, copies))
+        actor.hold(Ticket(version, actor.steps, copies))
         while actor.can_play:
             actor.step()
         message = actor.take_message()
@@ -60,9 +59,10 @@ def measure(copies: int, seconds: float) -> str:
     tracemalloc.start()
     steps, most_bytes = act(), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    bare, acting, learning = rates([bare_loop(copies), act, update], seconds)
+    loops = [bare_loop(policy, copies) for policy in (learner.algorithm.make_policy(), actor.policy)]
+    eager, bare, acting, learning = rates([*loops, act, update], seconds)
     return (
-        f"{copies:,} copies: bare loop {bare:,.0f} steps/s; actor {acting:,.0f}, or {acting / bare:.0%}; learner "
+        f"{copies:,} copies: bare loop {eager:,.0f} steps/s, traced {bare:,.0f}; actor {acting:,.0f}; learner "
         f"{learning:,.0f}; a step sends {len(message) / steps:.0f} B, and holds up to {most_bytes / steps:.0f}"
     )
 

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 
 def _is_tensor(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
@@ -11,6 +13,8 @@ def _is_tensor(value: Any) -> bool:
 
 def on_host(value: Any) -> Any:
     """Return the value with each tensor in it, however deep in dicts, tuples and lists, as a numpy array."""
+    if type(value) is np.ndarray:
+        return value
     if _is_tensor(value):
         return (value.float() if value.dtype is sys.modules["torch"].bfloat16 else value).numpy(force=True)
     if isinstance(value, Mapping):

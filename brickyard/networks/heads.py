@@ -189,6 +189,7 @@ class PolicyNetwork(Network):
     def distribution(self, outputs: Tensor) -> distributions.Distribution:
         if self.log_std is not None:
             return distributions.Independent(distributions.Normal(outputs, self.log_std.exp(), validate_args=False), 1)
-        each = distributions.Categorical(logits=outputs, validate_args=False)
+        # With the batch innermost in memory, torch's sums over a few actions are several times as fast.
+        each = distributions.Categorical(logits=outputs.movedim(0, -1).contiguous().movedim(-1, 0), validate_args=False)
         each.probs = each.logits.exp()  # a second softmax is slow over few actions
         return distributions.Independent(each, 1) if self.spaces.choices else each
