@@ -35,7 +35,12 @@ TINY = 1e-8
 @dataclass(frozen=True)
 class PPOSettings(AlgorithmSettings):
     rollouts_per_update: int = setting(16, "Rollouts in an update, each from one environment.", ge=1, le=2**20)
-    rollout_steps: int = setting(128, "Steps in a rollout.", ge=1, le=100_000)
+    rollout_steps: int = setting(
+        128,
+        "Steps in a rollout. 0 is 64, or as few as 16 for a batched simulator of over 512 copies.",
+        ge=0,
+        le=100_000,
+    )
     max_lag: int = setting(
         1, "How many updates old a rollout's weights may be. With 0 the actors and the learner take turns.", ge=0, le=16
     )
@@ -127,7 +132,9 @@ class PPO(Algorithm):
 
     def __init__(self, spec: RunSpec) -> None:
         super().__init__(spec)
-        if self.settings.rollouts_per_update * self.settings.rollout_steps < 2:
+        rows = max(self.settings.rollouts_per_update, spec.settings.actors.envs * spec.batched)
+        self.rollout_steps = self.settings.rollout_steps or min(max(2**15 // rows, 16), 64)
+        if rows * self.rollout_steps < 2:
             raise BadInput(
                 "PPO compares an update's steps with each other, so it needs at least two: "
                 "raise algorithm.rollout_steps or algorithm.rollouts_per_update"
@@ -143,7 +150,7 @@ class PPO(Algorithm):
         self.moments = nn.Buffer(torch.zeros(3))  # decayed sums of 1, the returns' mean and their variance
 
     def data_spec(self) -> Rollouts:
-        return Rollouts(self.settings.rollouts_per_update, self.settings.rollout_steps, self.settings.max_lag)
+        return Rollouts(self.settings.rollouts_per_update, self.rollout_steps, self.settings.max_lag)
 
     def make_policy(self) -> Policy:
         return StochasticPolicy(self.online, self.spec.spaces)
@@ -153,7 +160,7 @@ class PPO(Algorithm):
         columns = data.actions, log_probs, *self.targets(data, log_probs, values, next_values)
         # Equal parts, so that no step of the optimiser rests on a few samples left over.
         # A batched simulator's rollouts may be a little short. Some steps then go twice, to keep one shape.
-        full = len(data.lengths) * self.settings.rollout_steps
+        full = max(len(data), len(data.lengths) * self.rollout_steps)
         parts = -(-full // self.spec.settings.learner.batch_size)
         if states is None:
             for _ in range(self.settings.epochs):

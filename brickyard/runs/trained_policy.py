@@ -113,13 +113,13 @@ class TrainedPolicy:
         """Return an array with the action for each observation, as `act` would choose it, from one forward pass.
 
         `Dict` or `Tuple` observations may also come as a dict or a tuple of batches, as from a vector environment.
-        Arrays and tensors are read whole, which is far faster than a list.
         """
         paths = [part.path for part in self.card.spaces.parts]
         observations, masks = (each if isinstance(each, list) else on_host(each) for each in (observations, masks))
-        if (count := _rows_of_arrays(observations, paths)) and (masks is None or _rows_of_arrays(masks, []) == count):
+        arrays = _stacked(observations, paths) if isinstance(observations, list) else observations
+        if (count := _rows_of_arrays(arrays, paths)) and (masks is None or _rows_of_arrays(masks, []) == count):
             policy = self._policy_for(masks)
-            return self._act(policy, self._frames(policy.spaces, observations, masks, (count,)), epsilon, sample)
+            return self._act(policy, self._frames(policy.spaces, arrays, masks, (count,)), epsilon, sample)
         rows = _rows(observations, paths)
         masks = [None] * len(rows) if masks is None else list(masks)
         if len(masks) != len(rows):
@@ -189,6 +189,20 @@ class TrainedPolicy:
         except (TypeError, ValueError) as error:
             raise BadInput(str(error)) from error
         return np.concatenate([frame.reshape(*rows, -1), mask], -1)
+
+
+def _stacked(observations: list[Any], paths: list[tuple[str | int, ...]]) -> Any:
+    """Return a list of observations as arrays, nested as one is. Return None if they are not all alike."""
+    nest: dict[Any, Any] = {}
+    try:
+        for *outer, last in (("all", *path) for path in paths or [()]):
+            parts = observations
+            for key in [*outer, last][1:]:
+                parts = [part[key] for part in parts]
+            reduce(lambda inner, key: inner.setdefault(key, {}), outer, nest)[last] = np.array(parts)
+    except (LookupError, TypeError, ValueError, RuntimeError):
+        return None
+    return nest["all"]
 
 
 def _rows_of_arrays(batch: Any, paths: list[tuple[str | int, ...]]) -> int:

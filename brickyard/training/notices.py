@@ -113,7 +113,7 @@ def first_update(spec: RunSpec) -> tuple[float, str] | None:
             return replay.warmup_steps + earning, f"replay.samples_per_step is only {replay.samples_per_step:g}"
         return replay.warmup_steps + earning, f"replay.warmup_steps is {replay.warmup_steps:,}"
     if isinstance(spec.data, Rollouts):
-        return spec.data.count * spec.data.steps, f"it takes {spec.data.count} rollouts of {spec.data.steps:,}"
+        return spec.data.count * spec.data.steps, f"it takes {spec.data.count:,} rollouts of {spec.data.steps:,}"
     return None
 
 
