@@ -66,7 +66,8 @@ class Actor:
     def stand(self, standing: Standing) -> None:
         """Set how much each row explores. A stochastic policy explores by itself, and all its rows are alike."""
         if not self.policy.stochastic:
-            self.epsilons = epsilon_ladder(self._settings, standing)
+            ladder = epsilon_ladder(self._settings, standing)  # on-policy, not all of `actors.envs` may be in play
+            self.epsilons = Epsilons._make(column[: len(self._all_rows)] for column in ladder)
 
     def step(self) -> None:
         """Take one step in every row that is in play."""
@@ -74,7 +75,8 @@ class Actor:
             schedule, rows = self._schedule, self._schedule.playing
             moving = slice(None) if self._envs.batched or len(rows) == len(self._all_rows) else rows
             observations, states = self._observations[moving], self._states[moving].copy()
-            step = self.policy.step(observations, states, Exploration(self.epsilons.values[moving], True, self._random))
+            exploration = Exploration(self.epsilons.values[moving], True, self._random)
+            step = self.policy.step(observations.copy(), states.copy(), exploration)  # a policy may change those
             result = self._envs.step(step.actions, None if isinstance(moving, slice) else rows)
             if len(rows) < len(observations):  # a batched simulator goes on with rows whose episodes are not wanted
                 wanted = np.isin(self._all_rows, rows)

@@ -10,6 +10,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from brickyard.actors.checked import CheckedEnvironments, entries_of
+from brickyard.actors.environments import one_number
 from brickyard.actors.gymnasium_spaces import describe
 from brickyard.actors.making import BatchScorer, layers, time_limit_to_add
 from brickyard.actors.masks import MASK_KEY, batch_mask_source, read_batch_masks
@@ -33,7 +34,9 @@ def numbers_by_row(info: Any, rows: int) -> dict[str, np.ndarray]:
     for name, owner, key in entries_of(info):
         is_flags = str(key).startswith("_") and str(key)[1:] in owner  # which say what rows have that key
         with suppress(Exception):  # it may be any object at all
-            if not is_flags and (values := np.asarray(on_host(owner[key]))).dtype.kind in "biuf":
+            if (values := np.asarray(on_host(owner[key]))).dtype == object and values.shape == (rows,):
+                values = np.fromiter(map(one_number, values), object).astype(float)  # as Gymnasium holds numpy's bools
+            if not is_flags and values.dtype.kind in "biuf":
                 values = np.broadcast_to(values.reshape(rows) if values.size > 1 else values.ravel(), rows)
                 found[name] = np.where(np.isfinite(values) & on_host(owner.get(f"_{key}", True)), values, np.nan)
     return found
@@ -120,7 +123,8 @@ class BatchedEnvironments(CheckedEnvironments):
         if in_same_step:
             frames = self._final_frames(frames, info, ended, ended & ~terminated)
             if isinstance(final := info.get("final_info"), Mapping):
-                infos[ended], self._last_info = self._numbers(final)[ended], final if ended[0] else info
+                lasts, self._last_info = self._numbers(final), {**info, **final} if ended[0] else info
+                infos = np.where(ended[:, None] & ~np.isnan(lasts), lasts, infos)
         self._acting = going_on if has_ends and self._mode is AutoresetMode.NEXT_STEP else self._all
         if self._limit or (has_ends and self._mode is AutoresetMode.DISABLED):
             due = out_of_time | (ended & (self._mode is AutoresetMode.DISABLED))
@@ -239,7 +243,7 @@ class BatchedEnvironments(CheckedEnvironments):
             return True
         given = len(final[MASK_KEY]) if source == "key" else self.rows  # `final` may hold only the rows that ended
         try:
-            masks = read_batch_masks(self.spaces, self._env, final, info.get("final_info"), given)
+            masks = read_batch_masks(self.spaces, self._env, final, info.get("final_info"), np.zeros(given, bool))
         except (TypeError, ValueError):
             return True
         masks = masks[ended] if given == self.rows else masks
@@ -251,7 +255,7 @@ class BatchedEnvironments(CheckedEnvironments):
             self._refuse_late_masks(info)
             return self._finite(frames)
         try:
-            masks = self._read_masks(observation, info)
+            masks = self._read_masks(observation, info, needed)
         except (TypeError, ValueError) as error:
             raise self._bad_mask(error) from error
         if ((empty := masks.sum(1) == 0) & needed).any():
@@ -259,8 +263,8 @@ class BatchedEnvironments(CheckedEnvironments):
         return self._finite(np.concatenate([frames.reshape(self.rows, -1), masks | empty[:, None]], 1))
 
     @calls_the_environment
-    def _read_masks(self, observation: Any, info: Mapping) -> np.ndarray:
-        return read_batch_masks(self.spaces, self._env, observation, info, self.rows)
+    def _read_masks(self, observation: Any, info: Mapping, needed: np.ndarray) -> np.ndarray:
+        return read_batch_masks(self.spaces, self._env, observation, info, needed)
 
     def _numbers(self, info: Mapping) -> np.ndarray:
         if not self._info_keys:

@@ -10,7 +10,7 @@ from typing import Any, SupportsFloat
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.wrappers import NormalizeReward, TimeLimit, vector
 
@@ -162,7 +162,7 @@ def make_gymnasium(settings: EnvSettings, scored: bool = False, batch: int = 0, 
     maker, making = find_maker(settings.id), settings.id
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            env = _call(maker, copy.deepcopy(settings.kwargs) | kwargs, settings, batch)
+            env = _call(settings, kwargs, batch)
         scorer: Any = BatchScorer if (batched := isinstance(env, VectorEnv)) else Scorer
         scaling = [layer for layer in layers(env) if isinstance(layer, NormalizeReward | vector.NormalizeReward)]
         if scored and scaling:
@@ -182,32 +182,42 @@ def make_gymnasium(settings: EnvSettings, scored: bool = False, batch: int = 0, 
     return env
 
 
-def time_limit_to_add(settings: EnvSettings) -> int | None:
-    """Return `env.kwargs.max_episode_steps` if the class or function does not take that itself."""
+def _maker_and_arguments(settings: EnvSettings) -> tuple[EnvSpec | Callable[..., Any], dict[str, Any]]:
+    """Return what makes the environment, and its arguments. An id's batched form is a function like any other."""
     maker = find_maker(settings.id)
+    if not isinstance(maker, EnvSpec) or (maker.entry_point and not settings.batched):
+        return maker, settings.kwargs
+    if not (batched := maker.vector_entry_point):
+        raise BadInput(f"{settings.id} has no batched form (a vector_entry_point); leave env.batched off")
+    limit = {"max_episode_steps": maker.max_episode_steps} if maker.max_episode_steps else {}
+    return load_env_creator(batched) if isinstance(batched, str) else batched, limit | maker.kwargs | settings.kwargs
+
+
+def time_limit_to_add(settings: EnvSettings) -> int | None:
+    """Return `max_episode_steps` if the class or function does not take that itself."""
+    maker, kwargs = _maker_and_arguments(settings)
     takes_it = isinstance(maker, EnvSpec) or "max_episode_steps" in inspect.signature(maker).parameters
-    return None if takes_it else settings.kwargs.get("max_episode_steps")
+    return None if takes_it else kwargs.get("max_episode_steps")
 
 
 def takes_a_size(settings: EnvSettings) -> bool:
     """Return whether `num_envs` is ours to give, should the environment be a batched simulator."""
-    maker = find_maker(settings.id)
-    if "num_envs" in settings.kwargs or (isinstance(maker, partial) and "num_envs" in maker.keywords):
+    maker, kwargs = _maker_and_arguments(settings)
+    if (
+        isinstance(maker, EnvSpec)
+        or "num_envs" in kwargs
+        or (isinstance(maker, partial) and "num_envs" in maker.keywords)
+    ):
         return False
-    if isinstance(maker, EnvSpec):
-        return True
     is_single = isinstance(maker, type) and not issubclass(maker, VectorEnv)
-    return not is_single and "num_envs" in inspect.signature(maker).parameters
+    return bool(find_spec(settings.id)) or (not is_single and "num_envs" in inspect.signature(maker).parameters)
 
 
-def _call(maker: EnvSpec | Callable[..., Any], kwargs: dict[str, Any], settings: EnvSettings, batch: int) -> Any:
-    name = settings.id
+def _call(settings: EnvSettings, more: dict[str, Any], batch: int) -> Any:
+    name, (maker, kwargs) = settings.id, _maker_and_arguments(settings)
+    kwargs = copy.deepcopy(kwargs) | more
     if isinstance(maker, EnvSpec):
-        if not settings.batched and maker.entry_point:
-            return gymnasium.make(maker, **{"disable_env_checker": True} | kwargs)
-        if not maker.vector_entry_point:
-            raise BadInput(f"{name} has no batched form (a vector_entry_point); leave env.batched off")
-        return gymnasium.make_vec(maker, kwargs.pop("num_envs", batch or 1), "vector_entry_point", **kwargs)
+        return gymnasium.make(maker, **{"disable_env_checker": True} | kwargs)
     takes_limit = "max_episode_steps" in inspect.signature(maker).parameters
     limit = None if takes_limit else kwargs.pop("max_episode_steps", None)
     if batch and takes_a_size(settings) and "num_envs" not in kwargs:

@@ -39,11 +39,14 @@ def read_mask(source: str, env: gymnasium.Env, observation: Any, info: Any) -> A
     return ((observation if source == "key" else info) or {}).get(MASK_KEY)
 
 
-def _call_mask_method(env: VectorEnv) -> Any:
+def _call_mask_method(env: VectorEnv, needed: np.ndarray) -> Any:
     """Return a batch's masks from its own method, or else from those of the copies that Gymnasium has batched."""
     for layer in layers(env):
         if callable(method := getattr(layer, MASK_METHOD, None)):
             return method()
+    if isinstance(layer, SyncVectorEnv):  # a copy whose episode is over need not be asked
+        pairs = zip(layer.envs, needed, strict=True)
+        return np.fromiter((each.get_wrapper_attr(MASK_METHOD)() if due else None for each, due in pairs), object)
     return np.fromiter(layer.call(MASK_METHOD), object)
 
 
@@ -63,19 +66,21 @@ def batch_mask_source(env: VectorEnv, info: Mapping, env_id: str) -> str | None:
     return source
 
 
-def read_batch_masks(spaces: Spaces, env: VectorEnv, observation: Any, info: Any, rows: int) -> np.ndarray:
-    """Return a batch's masks [rows, outputs]. A row for which it gives none allows nothing."""
+def read_batch_masks(spaces: Spaces, env: VectorEnv, observation: Any, info: Any, needed: np.ndarray) -> np.ndarray:
+    """Return a batch's masks [rows, outputs]. A row with none, or a bad one that is not `needed`, allows nothing."""
     assert spaces.masks
+    rows = len(needed)
     given: Any
     if spaces.masks.source == "method":
-        given, has = _call_mask_method(env), True
+        given, has = _call_mask_method(env, needed), True
     else:
         owner = (observation if spaces.masks.source == "key" else info) or {}
         given, has = owner.get(MASK_KEY), on_host(owner.get(f"_{MASK_KEY}", True))
     masks = np.zeros((rows, spaces.outputs), bool)
     if getattr(given, "dtype", None) == np.dtype(object):  # Gymnasium has gathered it from copies, one by one
         for row in np.flatnonzero(np.broadcast_to(has, rows)):
-            masks[row] = spaces.as_mask(given[row])
+            with suppress(*() if needed[row] else (TypeError, ValueError)):
+                masks[row] = spaces.as_mask(given[row])
     elif given is not None:
         masks = spaces.as_mask(on_host(given), (rows,)) & np.reshape(has, (-1, 1))
     return masks

@@ -9,11 +9,11 @@ from torch import Tensor
 from brickyard.algorithms.base import Algorithm
 from brickyard.learner.graph import GradientStep, GraphedStep
 from brickyard.networks.tracing.recorder import Recorder
+from brickyard.networks.tracing.rows import FIRST_CHECK, LONGEST_UNCHECKED
 from brickyard.networks.tracing.trace import Trace, suits_a_trace
 
 EAGER_STEPS = 20  # before tracing, so that a run too short to gain by it does not pay for it
 MOST_SHAPES = 2  # how many minibatch shapes are traced; any further shapes run eagerly
-FIRST_CHECK, LONGEST_UNCHECKED = 2, 2048  # in steps. The first step is unlike the others: it makes Adam's state
 Warn = Callable[[str], None]
 
 

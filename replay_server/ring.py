@@ -59,9 +59,9 @@ class Ring:
         self.bytes += int(self._costs(block.patches).sum())
         while self.bytes > self._max_bytes and len(self) > block.lengths[-1]:
             self.at_byte_ceiling = True
-            keys = self._segment_keys(self.oldest, min(self.oldest + SEARCHED_STEPS, self.end - block.lengths[-1]))
+            keys = self._segment_keys(self.oldest, min(self.oldest + SEARCHED_STEPS, self.end - int(block.lengths[-1])))
             freed = self._costs(self._patches[self._slots(keys)]).cumsum()
-            self._evict(keys[np.searchsorted(freed[:-1], self.bytes - self._max_bytes)] + 1)
+            self._evict(int(keys[np.searchsorted(freed[:-1], self.bytes - self._max_bytes)]) + 1)
         return count
 
     def sample(

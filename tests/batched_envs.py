@@ -5,7 +5,7 @@ from functools import partial
 import gymnasium
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 
@@ -20,7 +20,7 @@ class Walk(gymnasium.Env):
             parts | ({"action_mask": Box(0, 1, (sum(self.counts),), np.int8)} if masks == "key" else {})
         )
         if masks == "method":
-            self.action_masks = lambda: self.mask
+            self.action_masks = lambda: self.mask if self.age < 4 else None  # none is needed after the last step
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -36,9 +36,19 @@ class Walk(gymnasium.Env):
     def show(self):
         self.mask = np.concatenate([self.np_random.permutation(count) > 0 for count in self.counts]).astype(np.int8)
         observation = {"place": self.np_random.random(2), "lamp": int(self.np_random.integers(1, 4))}
-        info = {"sums": {"age": self.age}} | ({"late": 1.5} if self.age > 2 else {})
+        info = {"sums": {"age": self.age}} | ({"late": np.bool_(self.age % 2)} if self.age > 2 else {})
         (observation if self.source == "key" else info if self.source == "info" else {})["action_mask"] = self.mask
         return observation, info
+
+
+class TupleMasks(gymnasium.Env):
+    action_space, observation_space = MultiDiscrete([2, 3]), Dict(action_mask=Tuple([MultiBinary(2), MultiBinary(3)]))
+
+    def reset(self, *, seed=None, options=None):
+        return {"action_mask": (np.ones(2, np.int8), np.ones(3, np.int8))}, {}
+
+    def step(self, action):
+        return self.reset()[0], 0.0, True, False, {}
 
 
 def walks(num_envs, mode, **kwargs):
@@ -132,4 +142,7 @@ class OnePerProcess(Cues):
         OnePerProcess.is_open = False
 
 
+gymnasium.register(
+    "SevenCues-v0", vector_entry_point=Cues, max_episode_steps=3, kwargs={"num_envs": 7, "flaw": "endless"}
+)
 MODES = [mode.value for mode in AutoresetMode]

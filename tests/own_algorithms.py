@@ -141,3 +141,18 @@ class Counter(brickyard.Algorithm):
 
 def batch_normed(shape):
     return nn.Sequential(nn.BatchNorm1d(shape[0]), nn.Linear(shape[0], 4))
+
+
+class OnPolicyQ(brickyard.DQN):
+    """Epsilon-greedy rollouts, from a policy that spoils its observations."""
+
+    def data_spec(self):
+        return brickyard.Rollouts(count=2, steps=3)
+
+    def make_policy(self):
+        class Spoiling(brickyard.EpsilonGreedy):
+            def step(self, observations, state, exploration):
+                observations += 100
+                return super().step(observations, state, exploration)
+
+        return Spoiling(self.online, self.spec.spaces)

@@ -202,7 +202,15 @@ def _stacked(observations: list[Any], paths: list[tuple[str | int, ...]]) -> Any
             reduce(lambda inner, key: inner.setdefault(key, {}), outer, nest)[last] = np.array(parts)
     except (LookupError, TypeError, ValueError, RuntimeError):
         return None
-    return nest["all"]
+    return _with_tuples(nest["all"], observations[0] if observations else None)
+
+
+def _with_tuples(nest: Any, like: Any) -> Any:
+    """Return nested dicts with tuples wherever the observation that they are `like` has them."""
+    if not isinstance(nest, dict):
+        return nest
+    inner = {key: _with_tuples(part, like[key]) for key, part in nest.items()}
+    return inner if isinstance(like, Mapping) else tuple(inner.values())
 
 
 def _rows_of_arrays(batch: Any, paths: list[tuple[str | int, ...]]) -> int:

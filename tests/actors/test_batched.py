@@ -7,6 +7,7 @@ import pytest
 
 from brickyard import BadInput
 from brickyard.actors.opening import make_environments
+from brickyard.actors.single import make_single
 from brickyard.core.errors import NonFinite
 from brickyard.core.settings import AtariSettings, EnvSettings
 from tests.batched_envs import MODES
@@ -72,6 +73,21 @@ def test_a_wrapper_changes_the_rewards_and_not_the_scores():
     wrappers = ({"name": "ClipReward", "min_reward": 0.25, "max_reward": 0.5},)
     with opened("Cues", wrappers=wrappers) as envs:
         assert {step[2:4] for row in transitions(envs, 20) for step in row} == {(0, 0.25), (1, 0.5)}
+
+
+def test_a_wrappers_numbers_are_read_beside_the_final_info():
+    with opened("walks", keys=["episode.l", "sums.age"], wrappers=["RecordEpisodeStatistics"], mode="SameStep") as envs:
+        lasts = [row[next(at for at, step in enumerate(row) if step[5])][-1] for row in transitions(envs, 4)]
+    assert all(length == age > 0 for length, age in lasts)
+
+
+def test_a_registered_batch_keeps_its_size_and_its_time_limit():
+    with opened("SevenCues-v0") as envs:
+        assert [[step[6] for step in row] for row in transitions(envs, 3)] == [[False, False, True]] * 7
+    env = make_single(EnvSettings("batched_envs:SevenCues-v0"), AtariSettings(), {})
+    for _ in range(2):
+        env.reset()
+        assert [env.step(np.zeros(7, int))[3].all() for _ in range(3)] == [False, False, True]
 
 
 def test_a_time_limit_for_all_rows_at_once_needs_no_partial_reset():

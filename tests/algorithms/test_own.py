@@ -11,6 +11,7 @@ import torch
 
 import brickyard
 from brickyard.algorithms import ppo
+from brickyard.core.messages import Standing
 from brickyard.runs.logs import read_lines
 from tests.helpers import hand_in, play_an_update, request, roles_for, slow, spec_for, take_step, unpacked
 
@@ -159,3 +160,14 @@ def test_a_rollout_that_is_void_is_dropped_and_its_episode_goes_on():
 def test_an_algorithm_that_cannot_work_is_refused_before_the_run(cli, source, message, tmp_path):
     Path(f"{tmp_path.name}.py").write_text(f"import brickyard, own_algorithms, torch\n{source}\n")
     assert message in cli("train", "cartpole", f"--set=algorithm.name={tmp_path.name}:A", "--dry-run", expect=2).err
+
+
+def test_an_epsilon_greedy_policy_plays_fewer_rollouts_than_it_has_copies_and_cannot_spoil_them():
+    spec = spec_for("CartPole-v1", own("OnPolicyQ", **{"actors.envs": 5}))
+    actor = roles_for(spec)[2]
+    actor.stand(Standing(0, 1, 0, 0))
+    for _ in range(3):
+        actor.step()
+    frames = unpacked(actor.take_message(), spec).steps["frame"]
+    assert frames.shape == (6, 4)
+    assert np.abs(frames).max() < 5

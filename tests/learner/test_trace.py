@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
+from brickyard import EpsilonGreedy
 from brickyard.algorithms import ppo, sac
 from brickyard.algorithms.registry import build_algorithm
 from brickyard.learner import fast_step
@@ -67,6 +68,8 @@ FUNCTIONS = {
     "affine layer norm": lambda x: functional.layer_norm(x, [37], WEIGHT * x[0], BIAS * x[1]),
     "norms": lambda x: x * x.norm() / sum(torch._foreach_norm([x[0], x[1], x[:, 2]])) + x[0].norm(1),
     "literals": lambda x: torch.tensor([1.0]).add_(x[0, 0]) * x,
+    "indices": lambda x: x[torch.arange(len(x)), x.argmax(1)][:, None] * x + x[:, torch.arange(37).flip(0)],
+    "others": lambda x: functional.gelu(x) + x.softmax(1).cumsum(0) + x.sort(1).values + x.var(0) + x.roll(1, 1).tril(),
     "products": lambda x: functional.linear(x, x[:5], x[0, :5]) / 37,
 }
 
@@ -132,6 +135,18 @@ def test_an_actors_trace_follows_new_weights_new_lenses_and_any_number_of_rows()
             assert algorithm.online.torso[0].normaliser.extra_steps
             continue
         observations = random.standard_normal((rows, 4), np.float32)
+        np.testing.assert_allclose(traced.outputs(observations), eager.outputs(observations), atol=1e-5)
+
+
+def test_an_actor_gives_up_a_trace_that_has_missed_something():
+    class PartlyInNumpy(torch.nn.Linear):
+        def forward(self, values):
+            return super().forward(torch.from_numpy(np.sin(values.numpy())))
+
+    network, spaces, random = PartlyInNumpy(4, 2), spec_for("CartPole-v1").spaces, np.random.default_rng(0)
+    traced, eager = EpsilonGreedy(network, spaces), EpsilonGreedy(network, spaces)
+    traced.use_a_trace()
+    for observations in random.standard_normal((40, 3, 4), np.float32):
         np.testing.assert_allclose(traced.outputs(observations), eager.outputs(observations), atol=1e-5)
 
 

@@ -169,3 +169,12 @@ def test_no_python_runs_for_each_row(preset):
 
     lines_run(200)  # which imports what the first step needs
     assert lines_run(2000) < lines_run(200) + 900
+
+
+def test_a_list_of_observations_may_hold_masks_as_tuples(train):
+    folder = train("--env", "batched_envs:TupleMasks", "--steps", 10, preset="ppo")
+    masks = (np.int8([0, 1]), np.int8([1, 0, 0])), (np.int8([1, 0]), np.int8([0, 0, 1]))
+    assert brickyard.load_policy(folder).act_batch([{"action_mask": each} for each in masks]).tolist() == [
+        [1, 0],
+        [0, 2],
+    ]

@@ -26,6 +26,9 @@ UFUNCS = {
 }
 PRODUCTS = {"mm", "addmm", "bmm", "baddbmm"}
 WITH_OUT = {*PRODUCTS, "gather", "sum", "mean", "add", "mul"}
+# Torch's ordinary function or method of these names takes the same arguments, and a third as long to call.
+WITH_FUNCTIONS = {*UFUNCS, *WITH_OUT, "addcmul", "amax", "amin", "argmax", "clamp", "logsumexp", "masked_fill"}
+WITH_FUNCTIONS |= {"_fused_adam", "randn_like", "scalar_tensor", "scatter_add"}
 FEW = 2**13  # the most elements for which numpy is preferred; with more, torch is as fast
 jit = partial(compiled, fastmath={"reassoc", "contract", "nsz"}, _nrt=False)
 
@@ -49,8 +52,9 @@ def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) ->
         arrays, outs = tree_map_only(Tensor, Tensor.numpy, (list(args), outputs))
         if kernels := _in_numpy(name.removesuffix("_"), arrays, *outs):
             return kernels
-    # Calling torch's ordinary functions and methods takes a third as long as calling through `torch.ops`.
-    usual = getattr(torch._C._VariableFunctions, name, None) or getattr(Tensor, name, None) or op
+    usual = op
+    if name.removesuffix("_") in WITH_FUNCTIONS:
+        usual = getattr(torch._C._VariableFunctions, name, None) or getattr(Tensor, name)
     if op._schema.is_mutable:
         return [partial(usual, *args, **kwargs)]
     if name in WITH_OUT and len(args) > 1:

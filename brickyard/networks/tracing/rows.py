@@ -6,10 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from brickyard.networks.masking import ILLEGAL
 from brickyard.networks.normalisers import Adaptive
 from brickyard.networks.tracing.trace import Trace
 
 EAGER_CALLS = 20  # before tracing, which costs about as much
+FIRST_CHECK, LONGEST_UNCHECKED = 2, 2048  # in calls. The first is unlike the others, so it is not checked
 
 
 def eagerly(function: Callable[..., tuple[Tensor, ...]], *arrays: np.ndarray) -> list[np.ndarray]:
@@ -21,7 +23,8 @@ def eagerly(function: Callable[..., tuple[Tensor, ...]], *arrays: np.ndarray) ->
 class TracedRows:
     """Does `eagerly` for a static function of `network` whose arguments and results all have independent rows.
 
-    It has one trace, for the most rows yet. Fewer rows leave the others as they were.
+    It has one trace, for the most rows yet. Fewer rows leave the others as they were. Now and then a replay is
+    compared with the function, in case that does something that a recording cannot see, such as work in numpy.
     """
 
     def __init__(self, function: Callable[..., tuple[Tensor, ...]], network: nn.Module) -> None:
@@ -29,6 +32,7 @@ class TracedRows:
         self._eager_calls_left, self._rows = EAGER_CALLS, 0
         self._adaptive = [layer for layer in network.modules() if isinstance(layer, Adaptive)]
         self._extra_steps: list[int] = []
+        self._replays, self._next_check = 0, FIRST_CHECK
 
     def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
         if self._eager_calls_left:
@@ -48,4 +52,23 @@ class TracedRows:
         for held, given in zip(self._inputs, arrays, strict=True):
             held[:rows] = given
         self._trace.run()
-        return [output[:rows].copy() for output in self._outputs]
+        results = [output[:rows].copy() for output in self._outputs]
+        self._replays += 1
+        return self._checked(results, arrays) if self._replays == self._next_check else results
+
+    def _checked(self, results: list[np.ndarray], arrays: tuple[np.ndarray, ...]) -> list[np.ndarray]:
+        """Return a replay's results if they are right. Otherwise give up the trace, and return the right ones."""
+        self._next_check += min(self._replays // 2, LONGEST_UNCHECKED)
+        wanted = eagerly(self._function, *arrays)
+        if all(
+            np.allclose(ours, right, 1e-3, 1e-3 * _typical_size(right))
+            for ours, right in zip(results, wanted, strict=True)
+        ):
+            return results
+        self._eager_calls_left = -1
+        return wanted
+
+
+def _typical_size(values: np.ndarray) -> float:
+    sizes = np.abs(values[values > ILLEGAL])
+    return float(sizes.mean()) if sizes.size else 0.0
