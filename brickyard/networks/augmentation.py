@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -34,7 +33,7 @@ def _shift(pixels: int, cnn: Convolutions, inputs: tuple[Tensor]) -> tuple[Tenso
 def rolled(images: Tensor, shift: Tensor) -> Tensor:
     """Roll the images over their last two dimensions. Unlike `torch.roll`, this leaves `shift` [2] on the GPU."""
     if images.is_cpu:
-        return torch.from_numpy(np.roll(images.numpy(), shift.tolist(), (-2, -1)))  # in one copy, where torch makes two
+        return images.roll(shift.tolist(), (-2, -1))
     for dimension, by in zip((-2, -1), shift, strict=True):
         side = images.shape[dimension]
         images = images.index_select(dimension, (torch.arange(side, device=images.device) - by) % side)
