@@ -53,8 +53,9 @@ def sharing_script_objects(settings: Settings) -> Iterator[list[str]]:
     spec = find_spec(env.id)
     objects = {name: import_object(name) for name in names[bool(spec) :] if name.startswith(f"{SCRIPT}:")}
     if spec and env.id.rpartition(":")[0] in ("", SCRIPT) and not is_library_task(env.id):
-        entry: Any = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
-        objects[env.id] = replace(spec, entry_point=entry)
+        entries = {name: getattr(spec, name) for name in ("entry_point", "vector_entry_point")}
+        loaded: Any = {name: load_env_creator(entry) for name, entry in entries.items() if isinstance(entry, str)}
+        objects[env.id] = replace(spec, **loaded)
     with _keeping(objects):
         yield [name for name in objects if name not in script_objects.pickles]
 

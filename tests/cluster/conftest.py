@@ -38,7 +38,7 @@ def cluster(tmp_path_factory):
 @pytest.fixture
 def users_folder(tmp_path):
     """A package that imports the module beside it, and a `learner.py` that must not hide ours."""
-    for module in ("toy_envs.py", "user_envs.py"):
+    for module in ("batched_envs.py", "toy_envs.py", "user_envs.py"):
         shutil.copy(Path(__file__).parents[1] / module, tmp_path)
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/__init__.py").write_text("import toy_envs\n")

@@ -454,3 +454,20 @@ def test_a_copy_of_an_off_policy_algorithm_learns_through_a_kill_and_scaling(lau
         driver.stop()
     best = 3 if algorithm == "sac" else 1
     assert json.loads(brickyard("eval", driver.folder, "--json"))["mean"] > 0.9 * best
+
+
+@pytest.mark.parametrize("preset", ["ppo-batched", slow("discrete")])
+def test_a_batched_simulator_is_learnt_through_kills_and_scaling(launch, users_folder, preset):
+    settings = BRIEF | {"env.kwargs.actions": "masked", "actors.envs": 100, "checkpoint.every_seconds": 1}
+    settings |= {"learner.batch_size": 256}
+    with launch("--env", "batched_envs:Cues", "--actors", 1, preset=preset, settings=settings) as driver:
+        driver.until(lambda _: any(event["steps"] > 10_000 for event in driver.events("checkpoint")))
+        RunFolder(driver.folder).send(Request(actors=2))
+        for name in ("actor", "learner"):
+            os.kill(role(driver.status(), name)[0]["pid"], signal.SIGKILL)
+        driver.until(lambda _: len(driver.events("replaced")) == 2)
+        driver.until_learning(actors=2)
+        end = driver.stop()
+    assert len((driver.folder / "episodes.csv").read_text().splitlines()) == 1 + end["episodes"]
+    result = json.loads(brickyard("eval", driver.folder, "--json"))
+    assert result["scores"] == result["lengths"]
