@@ -2,13 +2,14 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from brickyard.api.start_signals import StartSignals, handling_stop_signals
 from brickyard.core.user_code import use_modules_in
 from brickyard.runs.config import DEFAULT_PRESET, flatten, from_options
 from brickyard.runs.folder import RunFolder, begun_run, new_folder
@@ -54,7 +55,8 @@ class TrainedRun:
         return open_policy(self.path, trust=True)
 
 
-def _workers_warming_up(local: bool, address: str | None) -> AbstractContextManager[object]:
+@contextmanager
+def _workers_warming_up(local: bool, address: str | None) -> Iterator[None]:
     """If the run will start a Ray of its own, have its workers' slow imports done while this process does its own."""
     if (
         local
@@ -62,10 +64,12 @@ def _workers_warming_up(local: bool, address: str | None) -> AbstractContextMana
         or os.environ.get("RAY_ADDRESS")
         or ("ray" in sys.modules and sys.modules["ray"].is_initialized())
     ):
-        return nullcontext()
+        yield
+        return
     from brickyard.cluster.fork_server import serving_forks
 
-    return serving_forks()
+    with StartSignals() as start, handling_stop_signals(start.handle), serving_forks():
+        yield
 
 
 def train(

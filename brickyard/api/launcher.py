@@ -4,7 +4,6 @@ import importlib.util
 import os
 import signal
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -17,7 +16,7 @@ import numpy as np
 
 from brickyard.actors.making import for_another_maker
 from brickyard.actors.seeding import seeded_globals
-from brickyard.api.start_signals import StartSignals
+from brickyard.api.start_signals import StartSignals, handling_stop_signals
 from brickyard.core.errors import BadInput, RunFailed
 from brickyard.core.scratch import clear_abandoned_scratch
 from brickyard.core.user_code import code_folder_for, use_modules_in
@@ -259,16 +258,3 @@ def _stopping_on_signals(run: Run) -> Iterator[None]:
 
     with handling_stop_signals(stop):
         yield
-
-
-@contextmanager
-def handling_stop_signals(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
-    """Install `handler` for SIGINT, SIGTERM and SIGHUP within the block. Off the main thread this does nothing."""
-    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # as under `nohup`
-    numbers = [signal.SIGINT, signal.SIGTERM, *hangup] if threading.current_thread() is threading.main_thread() else []
-    before = {number: signal.signal(number, handler) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, earlier in before.items():
-            signal.signal(number, earlier)

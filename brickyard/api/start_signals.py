@@ -1,6 +1,9 @@
 """What SIGTERM and SIGHUP do while a run is starting, before there is anything to save."""
 
 import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType, TracebackType
 
 
@@ -39,3 +42,16 @@ class StartSignals:
         if self.received:  # a finaliser or a library swallowed the exception
             raise _Terminated
         self._starting = False
+
+
+@contextmanager
+def handling_stop_signals(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+    """Install `handler` for SIGINT, SIGTERM and SIGHUP within the block. Off the main thread this does nothing."""
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # as under `nohup`
+    numbers = [signal.SIGINT, signal.SIGTERM, *hangup] if threading.current_thread() is threading.main_thread() else []
+    before = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)

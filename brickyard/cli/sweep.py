@@ -8,7 +8,8 @@ from pathlib import Path
 
 import torch
 
-from brickyard.api.launcher import BackendChoice, handling_stop_signals
+from brickyard.api.launcher import BackendChoice
+from brickyard.api.start_signals import handling_stop_signals
 from brickyard.cli.trials import Trial
 from brickyard.core.files import write_atomically
 from brickyard.reports import wording

@@ -16,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
@@ -57,7 +57,7 @@ class ForkServer(NamedTuple):
     process: subprocess.Popen
 
 
-_serving = ContextVar[ForkServer | None]("serving", default=None)
+_serving = ContextVar[tuple[ForkServer, ExitStack] | None]("serving", default=None)
 
 
 def worker_variables() -> dict[str, str]:
@@ -69,11 +69,24 @@ def worker_variables() -> dict[str, str]:
 def serving_forks() -> Iterator[ForkServer | None]:
     """Run a fork server for the length of the block. Yield None if workers cannot be forked here.
 
-    Within another such block it yields that one's server, which can so be started before the driver's own imports.
+    Within another such block it takes over that one's server, which can so be started before the driver's own imports.
     """
-    if _serving.get() or not can_fork_workers() or len(tempfile.gettempdirb()) > LONGEST_FOLDER_BYTES:
-        yield _serving.get()
-        return
+    with ExitStack() as stack:
+        if earlier := _serving.get():
+            server, ending = earlier
+            _serving.set(None)
+            stack.enter_context(ending.pop_all())
+        elif can_fork_workers() and len(tempfile.gettempdirb()) <= LONGEST_FOLDER_BYTES:
+            server = (ending := stack.enter_context(ExitStack())).enter_context(_started())
+            stack.callback(_serving.reset, _serving.set((server, ending)))
+        else:
+            yield None
+            return
+        yield server
+
+
+@contextmanager
+def _started() -> Iterator[ForkServer]:
     with scratch_folder() as private:
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(path := str(private / "forks"))
@@ -91,11 +104,9 @@ def serving_forks() -> Iterator[ForkServer | None]:
             )
         with server:
             process = psutil.Process(server.pid)
-            token = _serving.set(ForkServer(path, server))
             try:
-                yield _serving.get()
+                yield ForkServer(path, server)
             finally:
-                _serving.reset(token)
                 kill_trees([process])
 
 

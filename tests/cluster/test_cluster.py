@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 import pytest
 import ray
-import safetensors.numpy
+import safetensors.torch
 import torch
 from ray.core.generated.gcs_pb2 import ActorTableData
 
@@ -105,9 +105,9 @@ def test_scaling_keeps_the_ladder_the_ratio_and_every_step(launch, cluster):
             while version not in published:
                 weights = ask(learner, lambda host: host.loop.published)
                 published[weights.version] = weights.payload
-                version, held = ask(actor, lambda h: (h.loop.actor.version, h.loop.actor.policy.network._weights))
+                version, held = ask(actor, lambda h: (h.loop.actor.version, h.loop.actor.policy.network.state_dict()))
             assert version.update >= 200
-            np.testing.assert_equal(held, safetensors.numpy.load(ray.get(published[version])))
+            torch.testing.assert_close(dict(held), safetensors.torch.load(ray.get(published[version])), rtol=0, atol=0)
         assert 0 < status["weight_lag"] < status["updates"] / 2
 
         brickyard("scale", 2)

@@ -197,3 +197,15 @@ def test_only_a_worker_that_holds_a_gpu_sees_one(monkeypatch, device, hide, lear
     seen = {path.name for path in Path().glob("* sees *")}
     assert seen == {f"learner sees {learner}.", f"actor sees {others}.", f"evaluation sees {others}."}
     assert said.splitlines()[-1] == "7"  # the script keeps it
+
+
+def test_sigterm_before_ray_starts_leaves_no_fork_server(tmp_path, scratch):
+    (tmp_path / "slow.py").write_text("import pathlib, time\npathlib.Path('begun').touch()\ntime.sleep(60)\n")
+    with Driver.train(tmp_path / "run", "cartpole", "--env", "slow:Env", cwd=tmp_path) as driver:
+        while not (tmp_path / "begun").exists():
+            assert driver.process.poll() is None
+            time.sleep(0.05)
+        family = driver.descendants()
+        driver.process.terminate()
+        assert driver.process.wait(30) == 143
+    assert (survivors(family, seconds=0), scratch()) == ([], [])
