@@ -10,7 +10,7 @@ from brickyard.algorithms.base import Algorithm
 from brickyard.learner.graph import GradientStep, GraphedStep
 from brickyard.networks.tracing.recorder import Recorder
 from brickyard.networks.tracing.rows import FIRST_CHECK, LONGEST_UNCHECKED
-from brickyard.networks.tracing.trace import Trace, suits_a_trace
+from brickyard.networks.tracing.trace import Trace
 
 EAGER_STEPS = 20  # before tracing, so that a run too short to gain by it does not pay for it
 MOST_SHAPES = 2  # how many minibatch shapes are traced; any further shapes run eagerly
@@ -25,12 +25,7 @@ def fastest_step(algorithm: Algorithm, eager: GradientStep, device: torch.device
         return eager
     if device.type == "cuda" and settings.learner.cuda_graph:
         fast = GraphedStep(eager, warn)
-    elif (
-        device.type == "cpu"
-        and settings.learner.trace
-        and settings.learner.optimizer == "adam"
-        and suits_a_trace(algorithm)
-    ):
+    elif device.type == "cpu" and algorithm.may_be_traced and settings.learner.optimizer == "adam":
         fast = TracedStep(eager, warn)
     else:
         return eager

@@ -125,13 +125,16 @@ class Algorithm(nn.Module):
             return self.static_step
         return self.static_step and getattr(import_object(settings.network.torso), "static_step", False) is True
 
+    @property
+    def may_be_traced(self) -> bool:
+        return self.is_static and self.spec.settings.learner.trace and suits_a_trace(self)
+
     def traced(self, function: Callable[..., tuple[Tensor, ...]]) -> Callable[..., tuple[Tensor, ...]]:
         """Return a faster form of a function that runs the networks outside `loss`. It gives no gradient.
 
         The function must take and return tensors [B, ...] whose rows are independent. It is as static as the step is.
         """
-        is_possible = self.is_static and self.spec.settings.learner.trace and suits_a_trace(self)
-        fast = TracedRows(function, self)
+        is_possible, fast = self.may_be_traced, TracedRows(function, self)
 
         @torch.no_grad()
         def run(*tensors: Tensor) -> tuple[Tensor, ...]:

@@ -106,8 +106,11 @@ class Actor(Host):
         import torch
 
         from brickyard.networks.torsos import SPARSE_FROM_SAMPLES, choose_kernels_by_timing, compile_kernels
+        from brickyard.networks.tracing.trace import compile_trace_kernels
 
         torch.set_num_threads(1)
+        if self.loop.actor.policy.is_traced:
+            compile_trace_kernels(backward=False)
         if spec.settings.actors.envs >= SPARSE_FROM_SAMPLES:
             with torch.no_grad():
                 compile_kernels(self.loop.actor.policy.network)

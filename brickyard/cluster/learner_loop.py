@@ -17,6 +17,7 @@ from brickyard.learner.learner import Learner
 from brickyard.learner.prefetch import Prefetcher
 from brickyard.learner.replay_client import ReplayClient
 from brickyard.networks.torsos import choose_kernels_by_timing, compile_kernels
+from brickyard.networks.tracing.trace import compile_trace_kernels
 from brickyard.training.resources import usable_cpus
 
 RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.03, 0.25
@@ -35,6 +36,8 @@ class LearnerLoop:
         self.learner = Learner(spec, hardware, incarnation, time.perf_counter)
         self.learner.begin(state, weights)
         compile_kernels(self.learner.algorithm.make_policy().network)
+        if hardware.device.type == "cpu" and self.learner.algorithm.may_be_traced:
+            compile_trace_kernels(backward=True)
         choose_kernels_by_timing(self.learner.algorithm)
         self._spare = SpareCpus(usable_cpus())
         self._client = ReplayClient(self.learner.version)

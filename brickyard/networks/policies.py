@@ -80,6 +80,10 @@ class Policy:
             raise NonFinite(f"the network gave a non-finite output; {cause}")
         return outputs, after
 
+    @property
+    def is_traced(self) -> bool:
+        return self._traced is not None
+
     def use_a_trace(self) -> None:
         """From now on replay `forward` from a recording, where that is faster. It must be static."""
         if suits_a_trace(self.network):

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.utils._pytree import tree_map_only
 
 from brickyard.networks.tracing.recorder import Call, Recorder, buffers
@@ -22,6 +23,21 @@ HAS_NUMBA = find_spec("numba") is not None  # a GPU host may go without, and its
 def suits_a_trace(module: nn.Module) -> bool:
     """Return whether a module is free of convolutions, whose time is all arithmetic, and of recurrent layers."""
     return HAS_NUMBA and not any(isinstance(layer, nn.modules.conv._ConvNd | nn.RNNBase) for layer in module.modules())
+
+
+def compile_trace_kernels(backward: bool) -> None:
+    """Compile the kernels of a usual trace now, and those of its gradient if `backward`.
+
+    On a new install, compiling them in the middle of a call could take long enough for a worker to be presumed dead.
+    """
+
+    def every_kind(inputs: Tensor) -> Tensor:
+        values = inputs.detach().requires_grad_(backward)
+        hidden = functional.layer_norm((values @ values).clamp(-1, 1), [2]).tanh().clone().relu_().mean()
+        return torch.autograd.grad(hidden, values)[0].norm() if backward else hidden
+
+    with torch.enable_grad():
+        Trace(every_kind, torch.eye(2)).run()
 
 
 class Trace:
