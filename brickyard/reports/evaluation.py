@@ -107,7 +107,8 @@ def _open(card: PolicyCard, cap: int, most_rows: int, filmed: bool) -> Environme
     count = (
         1 if card.env.wrappers or not is_library_task(card.env.id) else min(MOST_COPIES, card.most_copies, most_rows)
     )
-    batch = min(MOST_BATCHED, most_rows)
+    # A batch moves until its last episode ends, so with a copy for each episode most of its work would be wasted.
+    batch = min(MOST_BATCHED, max(min(MOST_COPIES, most_rows), most_rows // 4))
     if filmed:
         return make_filmed(card.env, count, atari, card.info_keys, card.spaces, batch)
     return make_environments(card.env, count, atari, card.info_keys, card.most_copies == 1, card.spaces, batch)
