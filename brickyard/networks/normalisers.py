@@ -33,8 +33,6 @@ class Adaptive(nn.Module):
     A recording of `forward` is out of date once `extra_steps` has changed.
     """
 
-    most_extra_steps: int
-
     def __init__(self) -> None:
         super().__init__()
         self.extra_steps = self._idle_reviews = 0
@@ -61,8 +59,6 @@ class Normaliser(Adaptive):
     A number that is rarely other than 0 has a tiny deviation, so the spread is at least `least_of_range` of the range.
     One that has never varied counts as 0, for no weight has learnt what it means.
     """
-
-    most_extra_steps = LENSES
 
     def __init__(self, size: int, least_of_range: float = 1 / LIMIT) -> None:
         super().__init__()

@@ -24,8 +24,6 @@ class ValueScale(Adaptive):
     - The `knee` comes into play if some penalties are outsized. The unit then is that of the other rewards.
     """
 
-    most_extra_steps = 1
-
     def __init__(self) -> None:
         super().__init__()
         self.products = nn.Buffer(torch.zeros(3, 3, dtype=torch.float64))  # summed, of 1, the reward and 1 - discount

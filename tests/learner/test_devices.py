@@ -38,7 +38,7 @@ def step_on_meta(spec, monkeypatch, harm=lambda algorithm: None):
     harm(on_meta.algorithm)
     assert on_meta.unpack(replies, random).overview(8).observations.is_meta
     for layer in (layer for layer in on_meta.algorithm.modules() if isinstance(layer, Adaptive)):
-        layer.extra_steps = layer.most_extra_steps
+        layer.extra_steps = 2
     with NoStrays():
         row = on_meta._descend(moved)
         on_meta.algorithm.after_update(1)

@@ -42,7 +42,7 @@ def test_every_algorithm_learns_on_it(train, algorithm, mode, kwargs):
     folder = train("--env", CUES, "--steps", 4000, preset=preset, settings=BRIEF | settings)
     result = brickyard.evaluate(folder, episodes=30)
     assert sum(result["scores"]) / sum(result["lengths"]) > 0.9
-    assert result["info/age"] == 3
+    assert result["info/age"] == pytest.approx(np.mean(result["lengths"]))
     with (folder / "episodes.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert len(rows) == brickyard.TrainedRun(folder).status["episodes"] > 1000
