@@ -41,6 +41,7 @@ lint: install
 
 bench: install
 	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[peers]'
+	$(BIN)/python -m pip install --constraint constraints.txt --no-deps rl-games
 	$(BIN)/python -m benchmarks.speed.parts
 	$(BIN)/python -m benchmarks.speed.batched
 	$(BIN)/python -m benchmarks.speed.control_speed
