@@ -93,9 +93,10 @@ def own_ray(
                     dashboard_host="127.0.0.1",
                     _node_ip_address="127.0.0.1",
                 )
-            with ExitStack() as stack:  # Ray would wait a second for each of them
-                stack.callback(kill_trees, [daemon for daemon in daemons if daemon.pid in {each.pid for each in held}])
+            try:
                 yield replace(_describe(context, cpus), held_dashboard=tuple(held) if dashboard else ())
+            finally:  # Ray would wait a second for each of them
+                kill_trees([daemon for daemon in daemons if daemon.pid in {each.pid for each in held}])
 
 
 @contextmanager

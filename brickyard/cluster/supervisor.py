@@ -143,9 +143,8 @@ class Supervisor:
         ranks = {worker.index: rank for rank, worker in enumerate(w for w in fleet.actors[:actors] if w.placed)}
         players = max(1, len(ranks))
         paces = message_seconds(players / len(fleet.shards)), max(0.05, players / 500)
-        at_once = (
-            run.spec.data.most_in_play(players * (rows := settings.actors.envs if run.spec.batched else 1)) // rows
-        )
+        least_rows = settings.actors.envs if run.spec.batched else 1
+        at_once = run.spec.data.most_in_play(players * least_rows) // least_rows  # actors that can be playing
         steps_each = math.inf if settings.steps is None else (settings.steps - run.totals.steps) / at_once
         for worker in fleet.actors:
             while (process := worker.ready) and process.farewell is None and len(process.calls) < QUEUED_CALLS:

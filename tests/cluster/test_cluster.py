@@ -438,6 +438,16 @@ def test_a_script_trains_a_closure_inside_the_ray_that_it_is_in(cluster, users_f
     assert ray.is_initialized()
 
 
+def scale_and_kill(driver, steps, *roles):
+    """After a checkpoint past `steps`, go to two actors and kill a worker of each role. Return once it learns again."""
+    driver.until(lambda _: any(event["steps"] > steps for event in driver.events("checkpoint")))
+    RunFolder(driver.folder).send(Request(actors=2))
+    for name in roles:
+        os.kill(role(driver.status(), name)[0]["pid"], signal.SIGKILL)
+    driver.until(lambda _: len(driver.events("replaced")) == len(roles))
+    return driver.until_learning(actors=2)
+
+
 @pytest.mark.parametrize(("algorithm", "kwargs"), [("sac", {"actions": "box"}), ("r2d2", {"delay": 2})])
 @pytest.mark.slow
 def test_a_copy_of_an_off_policy_algorithm_learns_through_a_kill_and_scaling(launch, users_folder, algorithm, kwargs):
@@ -445,12 +455,7 @@ def test_a_copy_of_an_off_policy_algorithm_learns_through_a_kill_and_scaling(lau
     settings = BRIEF | tiny(algorithm)[1] | {f"env.kwargs.{key}": value for key, value in kwargs.items()}
     settings |= {"algorithm.name": f"copied:{algorithm.upper()}", "checkpoint.every_seconds": 1, "replay.shards": 2}
     with launch("--env", "toy_envs:Cue", "--actors", 1, preset=algorithm, settings=settings) as driver:
-        driver.until(lambda _: any(event["steps"] > 3000 for event in driver.events("checkpoint")))
-        RunFolder(driver.folder).send(Request(actors=2))
-        for name in ("learner", "replay"):
-            os.kill(role(driver.status(), name)[0]["pid"], signal.SIGKILL)
-        driver.until(lambda _: len(driver.events("replaced")) == 2)
-        assert driver.until_learning(actors=2)["replay_size"] > 2500
+        assert scale_and_kill(driver, 3000, "learner", "replay")["replay_size"] > 2500
         driver.stop()
     best = 3 if algorithm == "sac" else 1
     assert json.loads(brickyard("eval", driver.folder, "--json"))["mean"] > 0.9 * best
@@ -461,12 +466,7 @@ def test_a_batched_simulator_is_learnt_through_kills_and_scaling(launch, users_f
     settings = BRIEF | {"env.kwargs.actions": "masked", "actors.envs": 100, "checkpoint.every_seconds": 1}
     settings |= {"learner.batch_size": 256}
     with launch("--env", "batched_envs:Cues", "--actors", 1, preset=preset, settings=settings) as driver:
-        driver.until(lambda _: any(event["steps"] > 10_000 for event in driver.events("checkpoint")))
-        RunFolder(driver.folder).send(Request(actors=2))
-        for name in ("actor", "learner"):
-            os.kill(role(driver.status(), name)[0]["pid"], signal.SIGKILL)
-        driver.until(lambda _: len(driver.events("replaced")) == 2)
-        driver.until_learning(actors=2)
+        scale_and_kill(driver, 10_000, "actor", "learner")
         end = driver.stop()
     assert len((driver.folder / "episodes.csv").read_text().splitlines()) == 1 + end["episodes"]
     result = json.loads(brickyard("eval", driver.folder, "--json"))
