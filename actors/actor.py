@@ -1,7 +1,8 @@
 """The actor, which plays many copies of an environment and collects their experience as blocks."""
 
+from typing import TYPE_CHECKING, cast
+
 import numpy as np
-import safetensors.torch
 
 from brickyard.actors.block_builder import BlockBuilder
 from brickyard.actors.exploration import Epsilons, epsilon_ladder
@@ -9,13 +10,26 @@ from brickyard.actors.schedules import make_schedule
 from brickyard.actors.scoreboard import Scoreboard
 from brickyard.actors.seeding import seed_globals
 from brickyard.actors.time_step import Environments
+from brickyard.algorithms.base import Algorithm
 from brickyard.algorithms.registry import build_algorithm
 from brickyard.core.blocks import Block, concatenate, pack
 from brickyard.core.errors import BadInput
 from brickyard.core.messages import Standing, Ticket, Version
 from brickyard.core.reports import ActorReport, Clock, Stopwatch
 from brickyard.core.spec import RunSpec
-from brickyard.networks.policies import Exploration
+from brickyard.networks.policies import Exploration, Policy
+from brickyard.networks.weights import read_published
+
+if TYPE_CHECKING:
+    from brickyard.actors.games import Games
+
+
+def acting_policy(algorithm: Algorithm) -> Policy:
+    """Return an algorithm's policy, with a trace if it may have one."""
+    policy = algorithm.eval().make_policy()
+    if algorithm.is_static and algorithm.spec.settings.learner.trace:
+        policy.use_a_trace()
+    return policy
 
 
 class Actor:
@@ -25,24 +39,21 @@ class Actor:
     """
 
     def __init__(self, spec: RunSpec, incarnation: int, clock: Clock, envs: Environments | None = None) -> None:
-        settings, count = spec.settings, spec.data.most_in_play(spec.settings.actors.envs)
-        self._settings = settings
-        algorithm = build_algorithm(spec).eval()
-        self.policy = algorithm.make_policy()
-        if algorithm.is_static and settings.learner.trace:
-            self.policy.use_a_trace()
+        settings, copies = spec.settings, spec.data.most_in_play(spec.settings.actors.envs)
+        self._settings, self._rows_per_copy, count = settings, spec.rows_per_copy, copies * spec.rows_per_copy
+        self.policy = acting_policy(algorithm := build_algorithm(spec))
         self.version: Version | None = None
         self.epsilons = Epsilons(np.zeros(count), np.ones(count, bool))
         self.steps = self.outbox_steps = self.sent_steps = self._reported_steps = 0
         self._random = spec.random(incarnation)
-        self._schedule = make_schedule(count, spec.data, settings)
+        self._schedule = make_schedule(count, spec)
         self._builder = BlockBuilder(spec, count, algorithm.make_error_estimator())
         info_keys, seed = settings.metrics.info_keys, int(self._random.integers(2**30))
         seed_globals(seed)
         if envs is None:
             from brickyard.actors.opening import make_environments  # a bare GPU host has no Gymnasium
 
-            envs = make_environments(settings.env, count, settings.atari, info_keys, spec.env_runs_alone, spec.spaces)
+            envs = make_environments(settings.env, copies, settings.atari, info_keys, spec.env_runs_alone, spec.spaces)
             seed_globals(seed + 1)  # the environment may have set a seed of its own, which all actors would share
         self._envs = envs
         try:
@@ -55,6 +66,13 @@ class Actor:
         self._all_rows = np.arange(count)
         self._states = np.zeros((count, self.policy.state_size), np.float32)
         self._scoreboard = Scoreboard(count, len(info_keys))
+        self._seating = None
+        if spec.spaces.agents:
+            from brickyard.actors.seating import Seating
+
+            self._seating = Seating(
+                spec, cast("Games", envs), self.policy, lambda: acting_policy(build_algorithm(spec))
+            )
         self._outbox: list[Block] = []
         self._warnings: list[str] = []
         self.stopwatch = Stopwatch(clock)
@@ -67,7 +85,9 @@ class Actor:
         """Set how much each row explores. A stochastic policy explores by itself, and all its rows are alike."""
         if not self.policy.stochastic:
             ladder = epsilon_ladder(self._settings, standing)  # on-policy, not all of `actors.envs` may be in play
-            self.epsilons = Epsilons._make(column[: len(self._all_rows)] for column in ladder)
+            self.epsilons = Epsilons._make(
+                column.repeat(self._rows_per_copy)[: len(self._all_rows)] for column in ladder
+            )
 
     def step(self) -> None:
         """Take one step in every row that is in play."""
@@ -76,23 +96,25 @@ class Actor:
             moving = slice(None) if self._envs.batched or len(rows) == len(self._all_rows) else rows
             observations, states = self._observations[moving], self._states[moving].copy()
             exploration = Exploration(self.epsilons.values[moving], True, self._random)
-            step = self.policy.step(observations.copy(), states.copy(), exploration)  # a policy may change those
+            # A policy may change its arguments, and the builder keeps `states`.
+            step = (self._seating or self.policy).step(observations.copy(), states.copy(), exploration)
             result = self._envs.step(step.actions, None if isinstance(moving, slice) else rows)
             if len(rows) < len(observations):  # a batched simulator goes on with rows whose episodes are not wanted
                 wanted = np.isin(self._all_rows, rows)
                 result = result._replace(acted=result.acted & wanted, ended=result.ended & wanted)
-            if steps := np.count_nonzero(result.acted):
+            if steps := len(rows) // self._rows_per_copy if self._seating else np.count_nonzero(result.acted):
                 self.steps += int(steps)
                 schedule.count_step(result.ended if len(rows) == len(observations) else result.ended[rows])
             if cut_off := schedule.is_complete and schedule.whole_episodes and len(schedule.playing):
                 self.warn(f"episodes are cut off at {schedule.longest_steps:,} steps, to fit in replay.capacity")
                 going_on = np.isin(self._all_rows[moving], schedule.playing)
                 result = result._replace(ended=result.ended | going_on, truncated=result.truncated | going_on)
-            self._builder.add(moving, observations, states, step, result)
-            self._scoreboard.count(moving, result, self.epsilons, self.steps - self._reported_steps)
+            kept = self._seating.to_learn_from(result) if self._seating else result
+            self._builder.add(moving, observations, states, step, kept)
+            (self._seating or self._scoreboard).count(moving, result, self.epsilons, self.steps - self._reported_steps)
             self._observations[moving] = result.observations
             if step.state is not None and states.size:
-                self._states[moving] = np.where((result.ended | ~result.acted)[:, None], 0, step.state)
+                self._states[moving] = np.where(result.acted[:, None], step.state, states) * ~result.ended[:, None]
             if cut_off or (schedule.is_complete and schedule.whole_episodes and self._envs.batched):
                 self._restart(schedule.playing)
             if schedule.is_complete or self._builder.is_due:
@@ -110,7 +132,10 @@ class Actor:
                 self._restart(cancelled)
 
     def load_weights(self, version: Version, weights: bytes) -> None:
-        self.policy.network.load_state_dict(safetensors.torch.load(weights))
+        own, opponent = read_published(weights)
+        self.policy.network.load_state_dict(own)
+        if self._seating:
+            self._seating.offer(opponent)
         self.version = version
 
     def flush(self) -> None:
@@ -131,14 +156,14 @@ class Actor:
     def report(self, with_observation: bool = False) -> ActorReport:
         """Return the steps, episodes, times and warnings since the last report."""
         steps, self._reported_steps = self.steps - self._reported_steps, self.steps
-        episodes, keys = self._scoreboard.take(), self._settings.metrics.info_keys
+        episodes, keys = (self._seating or self._scoreboard).take(), self._settings.metrics.info_keys
         for key in np.compress(np.isnan(episodes["info"]).any(0), keys).tolist() if keys else ():
             self.warn(f"an episode's last info had no number {key!r} (metrics.info_keys), so it is left out there")
         warnings, self._warnings = self._warnings, []
         seen = self._observations[0].copy() if with_observation else None
-        return ActorReport(
-            self.stopwatch.lap(), steps, episodes, self.epsilons.shown, self.version, self.sent_steps, seen, warnings
-        )
+        played = steps, episodes, self.epsilons.shown, self.version, self.sent_steps
+        games = self._seating.take_pool_games() if self._seating else []
+        return ActorReport(self.stopwatch.lap(), *played, seen, warnings, games)
 
     def close(self) -> None:
         self._envs.close()

@@ -9,8 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from brickyard.actors.checked import CheckedEnvironments, entries_of
-from brickyard.actors.environments import one_number
+from brickyard.actors.checked import CheckedEnvironments, entries_of, one_number
 from brickyard.actors.gymnasium_spaces import describe
 from brickyard.actors.making import BatchScorer, layers, time_limit_to_add
 from brickyard.actors.masks import MASK_KEY, batch_mask_source, read_batch_masks

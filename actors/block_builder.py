@@ -108,7 +108,7 @@ class BlockBuilder:
     ) -> None:
         """Log one step of each of these rows. The arrays of `result` and `states` are kept, and must not change."""
         opens = self._opens[rows] & result.acted
-        self._opens[rows] = result.ended | ~result.acted
+        self._opens[rows] = np.where(result.acted, result.ended, self._opens[rows])
         # A policy may reuse its arrays.
         actions = step.actions.astype(self._action_dtype)
         columns = tuple(np.array(step.columns[column.name], column.dtype) for column in self._spec.columns)

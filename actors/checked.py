@@ -1,4 +1,4 @@
-"""What is common to Gymnasium's single and batched environments: their records, and the checks of what they give."""
+"""What is common to single environments, batched ones and games: their records, and the checks of what they give."""
 
 import math
 from collections import Counter
@@ -28,8 +28,26 @@ def entries_of(info: Any, prefix: str = "") -> Iterator[tuple[str, Mapping, Any]
             yield from entries_of(value, f"{prefix}{key}.")
 
 
+def one_number(value: Any) -> float | None:
+    """Return the value as a float if it holds exactly one number, else None."""
+    if isinstance(value, float | np.floating):
+        return float(value)
+    try:
+        number = value.item() if hasattr(value, "requires_grad") else value  # numpy refuses some of torch's tensors
+        array = np.asarray(number)
+        return float(array.item()) if isinstance(number, int) or array.dtype.kind in "biuf" else None
+    except Exception:  # it may be any object at all
+        return None
+
+
+def numbers_in(info: Any) -> dict[str, float]:
+    """Return the finite numbers in an `info`, by their dotted names."""
+    found = {name: one_number(owner[key]) for name, owner, key in entries_of(info)}
+    return {name: number for name, number in found.items() if number is not None and np.isfinite(number)}
+
+
 class CheckedEnvironments(Environments):
-    """The base of the classes that check and copy everything that a Gymnasium environment returns.
+    """The base of the classes that check and copy everything that an environment returns.
 
     `spaces` includes action masks only after the first reset, because that reset's `info` may be what shows them.
     """
@@ -73,15 +91,24 @@ class CheckedEnvironments(Environments):
             if str(key).removeprefix("_") in self._info_tops or key in self._info_tops
         }
 
-    def _as_frames(self, observation: Any, rows: tuple[int, ...] = ()) -> np.ndarray:
+    def _as_frames(self, observation: Any, rows: tuple[int, ...] = (), plain: Spaces | None = None) -> np.ndarray:
         """Check an observation, or a batch of so many `rows`, and return a copy in the networks' form."""
+        plain = plain or self._plain
         try:
-            frames = self._plain.as_array(observation, rows)
+            frames = plain.as_array(observation, rows)
         except (LookupError, TypeError, ValueError) as error:
             raise BadInput(f"{self._id} gave an observation that does not fit its space: {error!r}") from error
-        if frames.shape != (shape := (*rows, *self._plain.frame_shape)):
+        if frames.shape != (shape := (*rows, *plain.frame_shape)):
             raise BadInput(f"{self._id} declares observations shaped {shape}, not {frames.shape}")
         return frames
+
+    def _number(self, name: str, value: Any) -> float:
+        if (number := one_number(value)) is None:
+            raise BadInput(f"{self._id} gave {value!r:.100} as its {name}, which must be one number")
+        return number
+
+    def _flag(self, name: str, value: Any) -> float:
+        return 0.0 if value is False or value is None else self._number(f"{name} flag", value)
 
     def _finite(self, frames: np.ndarray) -> np.ndarray:
         if self.spaces.dtype == "float32" and not np.isfinite(frames).all():

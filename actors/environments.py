@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from brickyard.actors.checked import CheckedEnvironments, entries_of
+from brickyard.actors.checked import CheckedEnvironments, numbers_in, one_number
 from brickyard.actors.gymnasium_spaces import describe
 from brickyard.actors.making import NEW_INTERFACE, OLD_INTERFACE, Scorer, layers, make_gymnasium
 from brickyard.actors.masks import MaskGuard, guard_masks, mask_source, read_mask
@@ -16,24 +16,6 @@ from brickyard.core.errors import BadInput
 from brickyard.core.settings import EnvSettings
 from brickyard.core.spaces import Spaces
 from brickyard.core.stalls import calls_the_environment
-
-
-def one_number(value: Any) -> float | None:
-    """Return the value as a float if it holds exactly one number, else None."""
-    if isinstance(value, float | np.floating):
-        return float(value)
-    try:
-        number = value.item() if hasattr(value, "requires_grad") else value  # numpy refuses some of torch's tensors
-        array = np.asarray(number)
-        return float(array.item()) if isinstance(number, int) or array.dtype.kind in "biuf" else None
-    except Exception:  # it may be any object at all
-        return None
-
-
-def numbers_in(info: Any) -> dict[str, float]:
-    """Return the finite numbers in an `info`, by their dotted names."""
-    found = {name: one_number(owner[key]) for name, owner, key in entries_of(info)}
-    return {name: number for name, number in found.items() if number is not None and np.isfinite(number)}
 
 
 class GymnasiumEnvironments(CheckedEnvironments):
@@ -186,14 +168,6 @@ class GymnasiumEnvironments(CheckedEnvironments):
             with suppress(Exception):
                 return self._mask(env, observation, info)
         return np.ones(self.spaces.outputs, bool)
-
-    def _number(self, name: str, value: Any) -> float:
-        if (number := one_number(value)) is None:
-            raise BadInput(f"{self._id} gave {value!r:.100} as its {name}, which must be one number")
-        return number
-
-    def _flag(self, name: str, value: Any) -> float:
-        return 0.0 if value is False or value is None else self._number(f"{name} flag", value)
 
     def _numbers(self, env: int) -> list[float]:
         found = numbers_in(self._wanted(self._last_infos[env]))

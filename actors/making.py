@@ -16,6 +16,7 @@ from gymnasium.wrappers import NormalizeReward, TimeLimit, vector
 
 from brickyard.actors import envpool_tasks
 from brickyard.actors.atari import game_rules, is_atari
+from brickyard.actors.pettingzoo_turns import is_game
 from brickyard.core.errors import BadInput, described, unknown
 from brickyard.core.settings import EnvSettings
 from brickyard.core.stalls import calls_the_environment
@@ -154,7 +155,7 @@ def fixed_arguments(env_id: str) -> dict[str, Any]:
 
 @calls_the_environment
 def make_gymnasium(settings: EnvSettings, scored: bool = False, batch: int = 0, /, **kwargs: Any) -> Any:
-    """Make one `Env` or one `VectorEnv`, with its wrappers. `kwargs` add to the arguments in the settings.
+    """Make one `Env`, `VectorEnv` or PettingZoo game, with its wrappers. `kwargs` add to the arguments in the settings.
 
     The settings' arguments are deep-copied, since the environment may change them. With `scored`, a `Scorer` is put
     beneath the wrappers that might change the rewards. A batched simulator is asked for `batch` copies, if it can be.
@@ -167,7 +168,7 @@ def make_gymnasium(settings: EnvSettings, scored: bool = False, batch: int = 0, 
         scaling = [layer for layer in layers(env) if isinstance(layer, NormalizeReward | vector.NormalizeReward)]
         if scored and scaling:
             scaling[-1].env = scorer(scaling[-1].env)
-        elif scored and settings.wrappers:
+        elif scored and settings.wrappers and not is_game(env):
             env = scorer(env)
         for making, arguments in copy.deepcopy(settings.wrapper_calls):
             making = making.replace("gymnasium.wrappers:", "gymnasium.wrappers.vector:") if batched else making
@@ -226,7 +227,7 @@ def _call(settings: EnvSettings, more: dict[str, Any], batch: int) -> Any:
         if isinstance(env, gymnasium.Env):  # that argument meant something else
             env.close()
     env = maker(**kwargs)
-    if isinstance(env, VectorEnv):
+    if isinstance(env, VectorEnv) or is_game(env):
         return env
     if isinstance(env, gymnasium.Env):
         if settings.batched:
@@ -234,4 +235,7 @@ def _call(settings: EnvSettings, more: dict[str, Any], batch: int) -> Any:
         return TimeLimit(env, limit) if limit else env
     if any(kind.__module__.startswith("gym.") for kind in type(env).__mro__):
         raise BadInput(f"{name} has {OLD_INTERFACE}: it must be a gymnasium.Env, where {NEW_INTERFACE}")
-    raise BadInput(f"{name} must make a gymnasium.Env or a gymnasium.vector.VectorEnv, and gave a {type(env).__name__}")
+    raise BadInput(
+        f"{name} must make a gymnasium.Env, a gymnasium.vector.VectorEnv or a PettingZoo environment, "
+        f"and gave a {type(env).__name__}"
+    )

@@ -1,4 +1,4 @@
-"""Opening the kind of environments that the `env` settings name: Atari games, copies, or one batched simulator."""
+"""Opening the kind of environments that the `env` settings name: Atari, copies, a batched simulator or games."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,8 +10,10 @@ from brickyard.actors.atari import AtariGames
 from brickyard.actors.batched import BatchedEnvironments
 from brickyard.actors.checked import CheckedEnvironments, open_copies
 from brickyard.actors.environments import GymnasiumEnvironments
+from brickyard.actors.games import Games
 from brickyard.actors.helper_process import EnvironmentsElsewhere
 from brickyard.actors.making import atari_rules, is_library_task, make_gymnasium
+from brickyard.actors.pettingzoo_turns import is_game
 from brickyard.actors.time_step import Environments
 from brickyard.core.settings import AtariSettings, EnvSettings
 from brickyard.core.spaces import Spaces
@@ -55,6 +57,8 @@ def open_gymnasium(
 ) -> CheckedEnvironments:
     """Do `make_environments`' work in this process, for anything but a preprocessed game. `kwargs` add to `env`'s."""
     first = make_gymnasium(env, True, batch or count, **kwargs)
+    if is_game(first):
+        return Games(first, env, count, info_keys, like, **kwargs)
     if isinstance(first, VectorEnv):
         return BatchedEnvironments(first, env, info_keys, like)
     return GymnasiumEnvironments(first, env, count, info_keys, like, **kwargs)

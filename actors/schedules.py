@@ -6,6 +6,7 @@ from brickyard.core.blocks import Block, concatenate
 from brickyard.core.data import Queued
 from brickyard.core.messages import Ticket
 from brickyard.core.settings import Settings
+from brickyard.core.spec import RunSpec
 
 
 class FreePlay:
@@ -36,8 +37,11 @@ class TicketedPlay:
     """
 
     playing: np.ndarray
+    _steps: int
 
-    def __init__(self, data: Queued, settings: Settings) -> None:
+    def __init__(self, data: Queued, settings: Settings, rows_per_copy: int = 1) -> None:
+        """A ticket counts the copies of a game, each of which has a row for every agent."""
+        self._rows_per_copy = rows_per_copy
         self.whole_episodes = data.whole_episodes
         self.longest_steps = data.longest_steps(settings)
         self._begin(None)
@@ -59,6 +63,9 @@ class TicketedPlay:
         self._blocks += [block] if block else []
         if not self.is_complete:
             return None
+        if not self._blocks:  # in a game, no action of the learner's has had its outcome yet
+            self._steps, self.is_complete = 0, False
+            return None
         whole = concatenate(self._blocks)._replace(ticket=self._ticket)
         if len(self._blocks) > 1:
             whole = whole.take(whole.segments["row"].argsort(kind="stable"))
@@ -68,8 +75,9 @@ class TicketedPlay:
     def _begin(self, ticket: Ticket | None) -> None:
         self._ticket, self._steps, self.is_complete = ticket, 0, False
         self._blocks: list[Block] = []
-        self.playing = np.arange(ticket.rows if ticket else 0)
+        self.playing = np.arange(ticket.rows * self._rows_per_copy if ticket else 0)
 
 
-def make_schedule(rows: int, data: object, settings: Settings) -> FreePlay | TicketedPlay:
-    return TicketedPlay(data, settings) if isinstance(data, Queued) else FreePlay(rows)
+def make_schedule(rows: int, spec: RunSpec) -> FreePlay | TicketedPlay:
+    data = spec.data
+    return TicketedPlay(data, spec.settings, spec.rows_per_copy) if isinstance(data, Queued) else FreePlay(rows)

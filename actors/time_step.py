@@ -22,7 +22,7 @@ class TimeStep(NamedTuple):
     terminal: np.ndarray  # [E] returns must not bootstrap past this step
     ended: np.ndarray  # [E] the episode is over
     truncated: np.ndarray  # [E] the episode is over only because of a time limit
-    acted: np.ndarray  # [E] false if the step only reset the row, which then has no reward and no end
+    acted: np.ndarray  # [E] false if the row has no transition: it was only reset, or it waits for its turn
     infos: np.ndarray  # [E, keys] the numbers of `metrics.info_keys` in each `info`, with NaN for a missing one
 
     def take(self, rows: np.ndarray) -> "TimeStep":

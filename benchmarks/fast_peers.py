@@ -92,9 +92,15 @@ def tuned_sbx(algorithm: str, seed: int, curve: Curve) -> None:
     if algorithm == "sac":
         return _learn(sbx.SAC("MlpPolicy", envs, learning_starts=10_000, seed=seed), curve)
     network = {"net_arch": [256, 256], "activation_fn": flax.linen.relu, "log_std_init": -2}
-    update = {"n_steps": 512, "n_epochs": 20, "batch_size": 64, "learning_rate": 2.0633e-5, "max_grad_norm": 0.8}
-    loss = {"gamma": 0.98, "gae_lambda": 0.92, "clip_range": 0.1, "ent_coef": 0.000401762, "vf_coef": 0.58096}
-    model = sbx.PPO("MlpPolicy", VecNormalize(envs, gamma=0.98), policy_kwargs=network, seed=seed, **update, **loss)
+    update: dict[str, Any] = {
+        "n_steps": 512,
+        "n_epochs": 20,
+        "batch_size": 64,
+        "learning_rate": 2.0633e-5,
+        "max_grad_norm": 0.8,
+    }
+    update |= {"gamma": 0.98, "gae_lambda": 0.92, "clip_range": 0.1, "ent_coef": 0.000401762, "vf_coef": 0.58096}
+    model = sbx.PPO("MlpPolicy", VecNormalize(envs, gamma=0.98), policy_kwargs=network, seed=seed, **update)
     return _learn(model, curve)
 
 

@@ -34,9 +34,9 @@ class WeightAverage:
 
     @torch.no_grad()
     def restore(self, saved: dict[str, Tensor]) -> None:
-        """Load the average from a checkpoint. A parameter missing from `saved` starts at the network's value."""
+        """Load the average from a checkpoint, by names with no prefix. One that is missing starts at the network's."""
         if self._model:
             self._model.module.load_state_dict(self._network.state_dict())
             self._model.n_averaged.fill_(1)
-            for name, mean in self.state().items():
+            for name, mean in self._model.module.named_parameters():
                 mean.copy_(saved.get(name, mean))

@@ -13,9 +13,9 @@ from brickyard.algorithms.registry import build_algorithm, usual_torch_modes
 from brickyard.core.data import Queued
 from brickyard.core.errors import NonFinite
 from brickyard.core.messages import PriorityUpdate, Version
-from brickyard.core.reports import Clock, LearnerReport, Stopwatch
+from brickyard.core.reports import Clock, LearnerReport, PoolGame, Stopwatch
 from brickyard.core.spec import RunSpec
-from brickyard.learner.average import PREFIX, WeightAverage
+from brickyard.learner import average, pool
 from brickyard.learner.batches import Batches, unpack
 from brickyard.learner.fast_step import fastest_step
 from brickyard.learner.graph import GradientStep
@@ -24,7 +24,7 @@ from brickyard.learner.optimizers import SCHEDULES, Optimizers
 from brickyard.learner.warm_up import CriticWarmUp
 from brickyard.networks.heads import Network
 from brickyard.networks.normalisers import extra_steps_of
-from brickyard.networks.weights import serialise
+from brickyard.networks.weights import serialise, take_prefixed
 
 OBSERVED_BYTES, LEAST_OBSERVED = 2**15, 32  # the normalisers see this many bytes, or observations, of a fetch
 OBSERVE_EVERY = 4  # fetches from a replay buffer
@@ -59,9 +59,10 @@ class Learner:
         # On-policy data must come from recent weights, so the weights are averaged only for off-policy data.
         span = settings.average_updates if spec.data.max_lag is None else 0
         acting = self.algorithm.make_policy().network
-        self._average = WeightAverage(acting, span)
+        self._average = average.WeightAverage(acting, span)
         warm_up_updates = self.algorithm.critic_warmup_updates if spec.settings.start_from else 0
         self._warm_up = CriticWarmUp(acting, warm_up_updates)
+        self._pool = pool.Pool(spec.settings.agents, spec.random(incarnation)) if spec.has_pool else None
         self._work: Generator[None, None, list[PriorityUpdate]] | None = None
         self._fetches = self._updates = self._samples = 0
         self._sums: dict[str, float] = defaultdict(float)
@@ -98,6 +99,13 @@ class Learner:
         """Set the learning rates from their schedule, given the share of the run that is done."""
         self._optimizers.scale_steps(SCHEDULES[self._spec.settings.learner.schedule](share))
 
+    def hear_games(self, steps: int, games: list[PoolGame]) -> None:
+        """Take the latest results against the pool, if there is one, and let the policy join it when that is due."""
+        if self._pool:
+            self._pool.hear(games)
+            if self._pool.is_due(steps):
+                self._pool.add(steps, self._acting_weights())
+
     def step(self) -> list[PriorityUpdate]:
         """Learn from the next minibatch. Once none is left, return the new priorities of all the fetched samples."""
         assert self._work, "it needs data"
@@ -110,8 +118,9 @@ class Learner:
         return []
 
     def weights(self) -> bytes:
-        """Return the serialised weights of the policy's network, which the actors play with."""
-        return self._serialise(self._average.weights() | self._warm_up.settled)
+        """Return the serialised weights of the policy's network, which the actors play with, and any opponent."""
+        offered = self._pool.offer() if self._pool and self._pool.members else {}
+        return self._serialise(self._acting_weights() | offered)
 
     def begin(self, state: bytes | None, weights: bytes | None) -> None:
         """Go on from a checkpoint's `state`; or else start from another run's `weights`, if there are any."""
@@ -122,19 +131,23 @@ class Learner:
             self._average.restore({})
 
     def state(self) -> bytes:
-        """Serialise every network, the optimisers' moments, the averaged weights and the count of updates."""
+        """Serialise every network, the optimisers' moments, the averaged weights, the pool and the count of updates."""
         own = self._optimizers.state() | self._average.state() | {"updates": torch.tensor(self.version.update)}
-        return self._serialise(self.algorithm.state_dict() | own)
+        return self._serialise(self.algorithm.state_dict() | own | (self._pool.state() if self._pool else {}))
 
     def restore(self, state: bytes) -> None:
         tensors = safetensors.torch.load(state)
         self.version = self.version._replace(update=int(tensors.pop("updates")))
         self._optimizers.restore(tensors)
-        means = {name: tensors.pop(name) for name in list(tensors) if name.startswith(PREFIX)}
+        means, past = (take_prefixed(part.PREFIX, tensors) for part in (average, pool))
+        if self._pool and past:
+            self._pool.restore(past)
         self.algorithm.load_state_dict(tensors)
         self._average.restore(means)
 
     def report(self) -> LearnerReport:
+        if self._pool and self._updates:
+            self._sums["rating"] = self._pool.rating * self._updates
         counts, where = (
             (self._updates, self._samples, dict(self._sums)),
             (self.hardware.device.type, str(self.hardware)),
@@ -144,6 +157,9 @@ class Learner:
         self._sums.clear()
         self._warnings.clear()
         return report
+
+    def _acting_weights(self) -> dict[str, Tensor]:
+        return self._average.weights() | self._warm_up.settled
 
     def _fastest_step(self) -> GradientStep:
         return fastest_step(self.algorithm, self._descend, self.hardware.device, self._warnings.append)

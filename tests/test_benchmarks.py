@@ -120,6 +120,12 @@ def test_recipe_logs_a_score_at_each_mark(run, system):
     assert f"CartPole at 400, {system}: median {lines[1][-1]:.1f}" in output
 
 
+def test_games_scores_against_each_opponent(run):
+    output = run("learning.games", "--tasks=tictactoe,kuhn", "--seeds=1", "--steps=300", "--games=10", "--local")
+    assert re.search(r"random: won \d+ drawn \d+ lost \d+; perfect_tictactoe: won 0 ", output)
+    assert float(re.findall(r"exploitability (.*)", output)[0]) == pytest.approx(11 / 24, abs=0.02)  # untrained
+
+
 @pytest.mark.parametrize("system", ["ours", slow("sb3")])
 def test_control_logs_the_score_at_the_limit(run, system):
     needs(system)

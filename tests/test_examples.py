@@ -1,3 +1,4 @@
+import itertools
 import shutil
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ def examples(tmp_path, monkeypatch):
     shutil.copytree(Path(__file__).parents[1] / "examples", tmp_path, dirs_exist_ok=True)
     monkeypatch.syspath_prepend(tmp_path)
     yield
-    for name in ("stock", "compare", "tune"):
+    for name in ("stock", "compare", "tune", "nim", "play_nim"):
         sys.modules.pop(name, None)
 
 
@@ -38,3 +39,17 @@ def test_optuna_tunes_the_shop_and_the_policy_plays_in_the_comparison(capsys):
     cost, fill_rate = compare.play(compare.Shop(testing=True), policy.act, 2)
     never = compare.play(compare.Shop(testing=True), lambda *_, **__: np.zeros(2, int), 2)
     assert cost < never[0] and fill_rate > never[1]
+
+
+def test_nim_is_learnt_perfectly_and_a_person_can_play_the_export(cli, monkeypatch, capsys):
+    import play_nim
+
+    run = brickyard.train(env="nim:Nim", steps=150_000, local=True, out="nim-run", settings={"learner.threads": 1})
+    result = brickyard.evaluate(run, against="nim:perfect", episodes=100)
+    assert result["by_agent"] == {"first": 1, "second": -1}
+    cli("export", run.path, "--out", "nim.onnx")
+    typed = itertools.cycle(["3 1", "x", "9 9", "2 1", "1 1"])  # its first move throws the win away
+    monkeypatch.setattr("builtins.input", lambda _: next(typed))
+    play_nim.play("nim.onnx")
+    output = capsys.readouterr().out
+    assert output.endswith("It wins.\n") and "not a legal move" in output

@@ -138,7 +138,7 @@ def test_a_resumed_run_keeps_what_it_began_with(cli, tmp_path):
     folder = shutil.copytree(STORED / "0.3.2-plain-run", tmp_path / "run")
     cli("resume", folder, "--steps", 100)
     cli("resume", folder, "--steps", 140)
-    assert "format = 2" in (folder / "config.toml").read_text()
+    assert "format = 3" in (folder / "config.toml").read_text()
     assert brickyard.load_policy(folder).card.spaces == brickyard.load_policy(STORED / "0.3.2-plain-run").card.spaces
 
 

@@ -179,6 +179,7 @@ class Algorithm(nn.Module):
         if settings.schedule != "constant":  # a CUDA graph or a trace would freeze a float
             options["lr"] = torch.tensor(options["lr"], device=moved[0].device)
         if settings.optimizer == "adam":
+            options |= {"weight_decay": settings.weight_decay, "decoupled_weight_decay": True}
             return torch.optim.Adam(moved, fused=True, capturable=moved[0].is_cuda, **options)
         optimizer = torch.optim.RMSprop(
             moved, alpha=0.95, centered=True, foreach=True, capturable=moved[0].is_cuda, **options

@@ -145,7 +145,7 @@ class PPO(Algorithm):
         if self.shared:
             self.critic: nn.Module = nn.Linear(self.online.head.in_features, 1)
         else:
-            self.critic = Network(network, spec.spaces, spec.reference, outputs=1)
+            self.critic = Network(network, spec.spaces, spec.reference, outputs=1, central=True)
         # The critic predicts standardised returns, so rewards may be of any size.
         self.moments = nn.Buffer(torch.zeros(3))  # decayed sums of 1, the returns' mean and their variance
 
@@ -159,9 +159,12 @@ class PPO(Algorithm):
         log_probs, values, next_values, states = self.review(data)
         columns = data.actions, log_probs, *self.targets(data, log_probs, values, next_values)
         # Equal parts, so that no step of the optimiser rests on a few samples left over.
-        # A batched simulator's rollouts may be a little short. Some steps then go twice, to keep one shape.
-        full = max(len(data), len(data.lengths) * self.rollout_steps)
+        full = max(len(data), self.spec.data.count * self.rollout_steps * self.spec.rows_per_copy)  # type: ignore[attr-defined]
         parts = -(-full // self.spec.settings.learner.batch_size)
+        if len(data) < full:  # not every row acted at every step. A few steps then go twice, to keep one shape
+            size = full // parts
+            parts = -(-len(data) // size)
+            full = parts * size
         if states is None:
             for _ in range(self.settings.epochs):
                 order = torch.randperm(len(data)).repeat(-(-full // len(data)))[:full]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from brickyard.api.start_signals import StartSignals, handling_stop_signals
+from brickyard.core.errors import BadInput
 from brickyard.core.user_code import use_modules_in
 from brickyard.runs.config import DEFAULT_PRESET, flatten, from_options
 from brickyard.runs.folder import RunFolder, begun_run, new_folder
@@ -161,6 +162,7 @@ def evaluate(
     max_steps: int | None = None,
     seed: int | None = None,
     video: str | PathLike[str] | None = None,
+    against: str | PathLike[str] | Callable[..., Any] | None = None,
     trust: bool = False,
 ) -> dict[str, Any]:
     """Play whole episodes with the policy in a run's folder or a policy file, and return what `eval --json` prints.
@@ -170,15 +172,19 @@ def evaluate(
 
     `env` replaces the run's `env.id`. The run's wrappers still apply. So do its `env.kwargs`, except those that `env`
     does not accept or has fixed itself. The result's `protocol` shows the arguments that were used.
+
+    In a game, `against` is the opponent: `"random"`, a run, a policy file, or a function of an observation.
     """
     from brickyard.api import scoring
     from brickyard.runs.trained_policy import open_policy
     from brickyard.training.script_objects import named
 
-    protocol = from_options(episodes=episodes, epsilon=epsilon, max_steps=max_steps)
-    changes = {f"evaluation.{key}": value for key, value in protocol.items()} | from_options(seed=seed)
-    with named(env) as env_id:
-        if env_id:
+    if not (against is None or isinstance(against, str | PathLike) or callable(against)):
+        raise BadInput(f"against takes `random`, a run, a policy file or a function, not a {type(against).__name__}")
+    with named(env) as env_id, named(os.fspath(against) if isinstance(against, PathLike) else against) as opponent:
+        protocol = from_options(episodes=episodes, epsilon=epsilon, max_steps=max_steps, against=opponent)
+        changes = {f"evaluation.{key}": value for key, value in protocol.items()} | from_options(seed=seed)
+        if env_id or opponent:
             use_modules_in(Path.cwd())
         opened = open_policy(Path(policy), trust, env_id=env_id)
-        return scoring.evaluate(opened, changes, Path(video) if video else None, render=False)
+        return scoring.evaluate(opened, changes, Path(video) if video else None, render=False, trust=trust)

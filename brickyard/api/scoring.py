@@ -21,7 +21,9 @@ from brickyard.runs.config import validate
 from brickyard.runs.trained_policy import TrainedPolicy
 
 
-def evaluate(policy: TrainedPolicy, changes: dict[str, Any], video: Path | None, render: bool) -> dict[str, Any]:
+def evaluate(
+    policy: TrainedPolicy, changes: dict[str, Any], video: Path | None, render: bool, trust: bool = False
+) -> dict[str, Any]:
     """Play whole episodes with a policy, and return the summary of their scores.
 
     `changes` may set `seed` and any `evaluation.*` setting. The other evaluation settings come from the policy's file.
@@ -49,7 +51,8 @@ def evaluate(policy: TrainedPolicy, changes: dict[str, Any], video: Path | None,
                 window.show(image, per_second)
             return first_episode or render
 
-        playing = play(policy, settings.evaluation, settings.seed, watch if film or window else None, render)
+        watching = watch if film or window else None
+        playing = play(policy, settings.evaluation, settings.seed, watching, render, trust=trust)
         with suppress(WindowClosed):
             episodes.extend(_with_progress(playing, settings.evaluation.episodes))
         if not episodes:

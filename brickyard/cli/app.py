@@ -187,6 +187,9 @@ def evaluate(
         str | None, option("N", "Cut an episode off after this many steps. Default: the run's.")
     ] = None,
     seed: Seed = None,
+    against: Annotated[
+        str | None, option("WHOM", "In a game, the opponent: random, a run, a policy file or module:function.")
+    ] = None,
     video: Annotated[Path | None, option("FILE", "Film the first episode, as .mp4 or .gif.")] = None,
     render: Annotated[bool, typer.Option("--render", help="Show the episodes in a window.")] = False,
     trust: Trust = False,
@@ -196,10 +199,10 @@ def evaluate(
     from brickyard.api import scoring
     from brickyard.runs.trained_policy import open_policy
 
-    protocol = given(episodes=episodes, epsilon=epsilon, max_steps=max_steps)
+    protocol = given(episodes=episodes, epsilon=epsilon, max_steps=max_steps) | config.from_options(against=against)
     changes = {f"evaluation.{key}": value for key, value in protocol.items()} | given(seed=seed)
     with redirect_stdout(sys.stderr):  # the user's environment may print
-        result = scoring.evaluate(open_policy(policy, trust, "add --trust"), changes, video, render)
+        result = scoring.evaluate(open_policy(policy, trust, "add --trust"), changes, video, render, trust)
     context.obj["result"] = result
     print(json.dumps(result) if as_json else wording.evaluation_page(result))
 
@@ -225,6 +228,7 @@ def report(
 def export(
     policy: PolicyPath,
     out: Annotated[Path, option("FILE.onnx", "The file to write.")],
+    agent: Annotated[str | None, option("NAME", "In a game with several policies, the agent whose it is.")] = None,
     trust: Trust = False,
 ) -> None:
     """Write a policy as ONNX, and check it against onnxruntime."""
@@ -232,7 +236,7 @@ def export(
     from brickyard.reports.export import CHECKED_OBSERVATIONS, export
     from brickyard.runs.trained_policy import open_policy
 
-    same = export(open_policy(policy, trust, "add --trust"), out)
+    same = export(open_policy(policy, trust, "add --trust"), out, agent)
     ties = "; on the others the two best are tied to within rounding" * (same < CHECKED_OBSERVATIONS)
     print(f"{out}: onnxruntime gives the same action on {same:,} of {CHECKED_OBSERVATIONS:,} real observations{ties}")
 

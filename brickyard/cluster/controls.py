@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from brickyard.core.messages import Standing
+from brickyard.core.reports import PoolGame
 
 Shards = dict[int, Any]  # the Ray handles of the shards that are ready, by incarnation
 
@@ -41,3 +42,5 @@ class LearnerControl:
     load: float  # how many CPUs it has lately used, or could have used
     actors_load: float  # how many CPUs the actors on its node need while it learns
     progress: float  # the share of the run that is done
+    steps: int
+    pool_games: list[PoolGame]  # since the last call

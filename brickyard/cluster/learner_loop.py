@@ -57,6 +57,7 @@ class LearnerLoop:
         self.learner.use_cpus(self._spare.count(control.load, control.actors_load))
         learner, publish_seconds = self.learner, self._publish_seconds
         learner.set_progress(control.progress)
+        learner.hear_games(control.steps, control.pool_games)
         deadline = time.monotonic() + control.seconds
         while time.monotonic() < deadline:
             if not learner.needs_data:

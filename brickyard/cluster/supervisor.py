@@ -124,7 +124,8 @@ class Supervisor:
             beside = sum(actor.load for actor in actors if actor.location and actor.location.node_id == home)
             # With no lag, the actors rest while the learner works.
             loads = (process.load + beside, 0) if self._run.spec.data.max_lag == 0 else (process.load, beside)
-            control = LearnerControl(seconds, self._fleet.ready_shards(), *loads, self._run.progress)
+            run, shards = self._run, self._fleet.ready_shards()
+            control = LearnerControl(seconds, shards, *loads, run.progress, run.totals.steps, run.take_pool_games())
             process.calls.append(process.handle.run_for.remote(control))
 
     def _poll_shards(self) -> None:

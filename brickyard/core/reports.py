@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -54,6 +54,13 @@ def episode_dtype(info_keys: int) -> np.dtype:
     return np.dtype([*fields.items(), ("info", float, (info_keys,))])
 
 
+class PoolGame(NamedTuple):
+    """The result of a game against a past policy."""
+
+    opponent: int  # the step at which that joined the pool
+    points: float  # for the present policy: 1 for a win, 0.5 for a draw and 0 for a loss
+
+
 @dataclass(frozen=True)
 class ActorReport:
     """What an actor has played since its previous report."""
@@ -66,6 +73,7 @@ class ActorReport:
     sent_steps: int  # steps sent to the replay since the actor started
     observation: np.ndarray | None = None  # an observation that it is about to act on, if one was requested
     warnings: list[str] = field(default_factory=list)
+    pool_games: list[PoolGame] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

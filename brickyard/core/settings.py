@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from brickyard.core.user_code import modules_in
@@ -107,6 +108,24 @@ class AlgorithmSettings(Section):
     gamma: float = setting(0.99, "Discount per step.", ge=0, le=1, fixed=True)
 
 
+@dataclass(frozen=True)
+class AgentSettings(Section):
+    policies: Literal["auto", "shared", "separate"] | dict[str, str] = setting(  # noqa: RUF009 (it makes a field)
+        "auto",
+        "Which agents share a policy: `shared`, `separate`, or a table from agent to policy name. "
+        "`auto` shares among agents with the same spaces.",
+        fixed=True,
+    )
+    central_critic: bool = setting(
+        False, "PPO's critic also sees the game's `state()`, or else all the agents' observations (MAPPO).", fixed=True
+    )
+    pool_size: int | None = setting(
+        None, "Past policies kept as opponents. Unset: 20 if the agents compete, and else 0.", ge=0, le=1000
+    )
+    pool_share: float = setting(0.5, "The share of games in which the opponents come from the pool.", gt=0, le=1)
+    pool_every_steps: int = setting(50_000, "The present policy joins the pool this often.", ge=1)
+
+
 class AlgorithmSection(dict[str, Any]):
     """The `algorithm` settings as plain data, which a process can hold without importing the algorithm."""
 
@@ -154,6 +173,11 @@ class NetworkSettings(Section):
     )
     image_encoders: bool = setting(
         True, "`mlp` reads each image in an observation through convolutions of its own.", fixed=True
+    )
+    pool_images: bool = setting(
+        True,
+        "Those convolutions keep only how strongly each feature shows and where, not its whole map.",
+        fixed=True,
     )
     sparse: Literal["auto", False] = setting(
         "auto", "`false` makes a CNN on a CPU use torch's kernels, not the sparse ones."
@@ -234,6 +258,9 @@ class LearnerSettings(Section):
         "constant", "How the learning rate falls to 0 as the run nears its limit of steps, episodes or minutes."
     )
     optimizer_epsilon: float = setting(7.8e-5, "Added to the optimiser's denominator.", gt=0)
+    weight_decay: float = setting(
+        0.0, "Each step shrinks the weights by this times the learning rate, as in AdamW. Only for `adam`.", ge=0
+    )
     max_grad_norm: float = setting(0.0, "Gradients are clipped to this norm. 0 turns clipping off.", ge=0)
     average_updates: int = setting(
         0,
@@ -260,7 +287,15 @@ class EvaluationSettings(Section):
     periodic_episodes: int = setting(10, "Whole episodes in each evaluation during training.", ge=1, le=1_000_000)
     at_end: bool = setting(True, "A run that meets its limit ends with an evaluation of its last policy.")
     keep_policies: bool = setting(False, "Keep each evaluated policy in `evaluations/`.")
+    against: str | None = setting(
+        None, "For several agents, the opponent: `random`, a run, a policy file or `module:function`."
+    )
     videos: bool = setting(False, "Keep a video of each periodic evaluation's first episode in `evaluations/`.")
+
+    @property
+    def modules(self) -> list[str]:
+        """The module of the opponent, if that is a function."""
+        return modules_in([self.against] if self.against and not Path(self.against).exists() else [])
 
 
 @dataclass(frozen=True)
@@ -312,6 +347,7 @@ class Settings(Section):
     start_from: str | None = setting(None, "A run's folder or a policy file whose weights training starts from.")
     env: EnvSettings = EnvSettings()
     atari: AtariSettings = AtariSettings()
+    agents: AgentSettings = AgentSettings()
     algorithm: AlgorithmSection = field(default_factory=AlgorithmSection, hash=False)
     network: NetworkSettings = NetworkSettings()
     exploration: ExplorationSettings = ExplorationSettings()
@@ -325,8 +361,8 @@ class Settings(Section):
 
     @property
     def modules(self) -> list[str]:
-        """The modules that the settings name, for the environment, the algorithm and the network."""
-        return self.env.modules + self.learning_modules
+        """The modules that the settings name, for the environment, the algorithm, the network and an opponent."""
+        return self.env.modules + self.learning_modules + self.evaluation.modules
 
     @property
     def learning_modules(self) -> list[str]:

@@ -42,6 +42,15 @@ class RunSpec:
         return self.spaces.stack > 1 or self.spaces.frame_bytes > MOST_PLAIN_BYTES or isinstance(self.data, Sequences)
 
     @property
+    def rows_per_copy(self) -> int:
+        return len(self.spaces.agents.names) if self.spaces.agents else 1
+
+    @property
+    def has_pool(self) -> bool:
+        """Whether some games are played against past policies."""
+        return bool(self.spaces.agents and self.settings.agents.pool_size)
+
+    @property
     def step_dtype(self) -> np.dtype:
         return step_dtype(self.spaces, self.compressed, self.columns)
 

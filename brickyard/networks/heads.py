@@ -8,9 +8,9 @@ from torch import Tensor, distributions, nn
 
 from brickyard.core.settings import NetworkSettings
 from brickyard.core.spaces import Spaces
-from brickyard.networks.inputs import Inputs
 from brickyard.networks.masking import legal_outputs, without_mask
-from brickyard.networks.torsos import Pixels, he_initialised, make_torso
+from brickyard.networks.per_policy import PerPolicy
+from brickyard.networks.torsos import he_initialised, make_torso, observe_inputs
 from brickyard.networks.value_scale import ValueScale
 
 INITIAL_LOG_STD = -0.7  # a deviation of 0.5: half way from the middle of an action's range to its bound
@@ -33,6 +33,8 @@ class Network(nn.Module):
 
     With a `memory_size` the network has an LSTM of that many units, and is run with `step`. The head sees the torso's
     features as well as the LSTM's, so whatever needs no memory is learnt as quickly as without an LSTM.
+
+    With several agents, each policy has layers of its own. A `central` network also sees the game's state.
     """
 
     def __init__(
@@ -42,13 +44,18 @@ class Network(nn.Module):
         reference: np.ndarray | None,
         outputs: int,
         memory_size: int = 0,
+        central: bool = False,
     ) -> None:
         super().__init__()
         self.bf16 = False
         self.spaces = spaces
         if reference is not None and spaces.masks:
             reference = reference[: -spaces.outputs].reshape(spaces.masks.frame_shape)
-        self.torso, features = make_torso(settings, spaces.unmasked, reference)
+        if spaces.agents:
+            self.torso: nn.Module = PerPolicy(settings, spaces.agents, central)
+            features = self.torso.features
+        else:
+            self.torso, features = make_torso(settings, spaces.unmasked, reference)
         self.state_size = 2 * memory_size
         if memory_size:
             self.memory = nn.LSTM(features, memory_size, batch_first=True)
@@ -59,15 +66,17 @@ class Network(nn.Module):
         self.head = nn.Linear(features + memory_size, outputs)
         with torch.no_grad():
             self.head.weight.mul_(settings.head_scale)
-            self.head.bias.zero_()
+            self.head.bias.zero_().requires_grad_(not spaces.agents or len(spaces.agents.policies) == 1)
         channels_last(self)
 
     def observe(self, observations: Tensor, rewards: Tensor, discounts: Tensor) -> None:
         """Update the normalisers' statistics. The learner gives all its networks the same sample, so they agree."""
+        if isinstance(self.torso, PerPolicy):
+            self.torso.observe(observations)
+        else:
+            observe_inputs(self, without_mask(observations, self.spaces))
         for layer in self.modules():
-            if isinstance(layer, Inputs | Pixels):
-                layer.observe(without_mask(observations, self.spaces))
-            elif isinstance(layer, ValueScale):
+            if isinstance(layer, ValueScale):
                 layer.update(rewards, discounts)
 
     def features(self, observations: Tensor) -> Tensor:
@@ -135,7 +144,8 @@ class QNetwork(Network):
     ) -> None:
         super().__init__(settings, spaces, reference, (spaces.outputs + settings.dueling) * values_each, memory_size)
         self.dueling, self.values_each = settings.dueling, values_each
-        if settings.dueling and settings.dueling_streams and settings.torso == "nature-cnn" and not memory_size:
+        has_streams = settings.dueling and settings.dueling_streams and settings.torso == "nature-cnn"
+        if has_streams and not (memory_size or spaces.agents):
             layers: Any = self.torso
             layers[1] = he_initialised(nn.Linear(layers[1].in_features, 2 * layers[1].out_features))
             self.head = TwoStreams(self.head, values_each)  # type: ignore[assignment]

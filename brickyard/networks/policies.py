@@ -157,7 +157,7 @@ class StochasticPolicy(Policy):
         return super().best_actions(outputs) if self._is_ours else self.network.distribution(outputs).mode.detach()
 
     def _draw_gaussian(self, means: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        log_std = np.array(self.network.log_std.tolist(), np.float32)
+        log_std = np.array(self.network.log_std.tolist()[: means.shape[1]], np.float32)  # an agent may have fewer
         noise = random.standard_normal(means.shape, np.float32)
         return means + np.exp(log_std) * noise, -(noise**2 / 2 + log_std + math.log(2 * math.pi) / 2).sum(1)
 

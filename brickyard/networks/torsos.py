@@ -162,6 +162,13 @@ def compile_kernels(network: nn.Module) -> None:
             cnn.rehearse(partial(cnn, stacks))
 
 
+def observe_inputs(torso: nn.Module, observations: Tensor) -> None:
+    """Update the statistics by which a torso normalises its inputs."""
+    for layer in torso.modules():
+        if isinstance(layer, Inputs | Pixels):
+            layer.observe(observations)
+
+
 def he_initialised(network: nn.Module) -> nn.Module:
     """Initialise the network's weights as in He et al. (2015), and return it.
 

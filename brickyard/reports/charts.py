@@ -76,7 +76,7 @@ def _draw(axes: Axes, group: Group, index: int, key: str, against: str, unit: in
     for run, curve in drawn:
         x, y = _thinned(curve)
         faint = {"alpha": 0.35, "linewidth": 0.7} if len(drawn) > 1 else {"linewidth": 1.6}
-        dots = "o" if key == "evaluation" or len(x) == 1 else ""
+        dots = "o" if key.startswith("evaluation") or len(x) == 1 else ""
         axes.plot(x / unit, y, color=colour, linestyle=dash, marker=dots, markersize=3.5, **faint)  # type: ignore[arg-type]
         for kind, moment in marked(run):
             at, size = moment[against], 11 if kind == "solved" else 6

@@ -2,6 +2,7 @@
 
 import json
 import reprlib
+from collections import defaultdict
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from brickyard.actors.atari import FRAMES_PER_STEP, MAX_NOOPS, starts_with_fire
+from brickyard.actors.games import Games
 from brickyard.actors.making import atari_rules, fixed_arguments, is_library_task
 from brickyard.actors.opening import make_environments
 from brickyard.actors.seeding import seeded_globals
@@ -19,6 +21,7 @@ from brickyard.core.settings import EvaluationSettings
 from brickyard.networks.policies import Exploration
 from brickyard.reports.filming import Camera, make_filmed
 from brickyard.reports.human_scores import human_normalised
+from brickyard.reports.matches import Opponent, find_opponent, play_game
 from brickyard.runs.metrics import info_means, named_numbers
 from brickyard.runs.policy_file import PolicyCard
 from brickyard.runs.trained_policy import TrainedPolicy
@@ -40,6 +43,8 @@ class Episode:
     capped: bool = False  # it was cut off at the evaluation's step limit
     first: bool = False  # it was the first episode to start
     info: dict[str, float] = field(default_factory=dict)
+    by_agent: dict[str, float] = field(default_factory=dict)  # in a game, the returns of the policy's agents
+    points: float | None = None  # against an opponent: 1 for a win, 0.5 for a draw and 0 for a loss
 
 
 def play(
@@ -49,13 +54,18 @@ def play(
     watch: Watch | None = None,
     one_by_one: bool = False,
     enough: Callable[[], bool] = lambda: False,
+    trust: bool = True,
 ) -> Generator[list[Episode], None, None]:
     """Play `settings.episodes` whole episodes, and after every step yield the list of those that just ended.
 
     Every episode that begins is played to its end, because taking the first to finish would favour short ones. No
     further episode begins once `enough()` is true, or, outside Atari, once one has been cut off at the default step
     limit. `watch` gets the images of the first copy of the environment, which with `one_by_one` plays all episodes.
+    `trust` lets an opponent's policy file import the modules that it names.
     """
+    if policy.card.spaces.agents or settings.against:
+        yield from _play_games(policy, settings, seed, watch, enough, trust)
+        return
     card, random, cap = policy.card, np.random.default_rng(seed), max_steps(policy, settings)
     ends_at_cap = settings.max_steps is None and not atari_rules(card.env, card.atari_preprocess)
     most = 1 if one_by_one else settings.episodes
@@ -100,6 +110,51 @@ def play(
             yield ended
 
 
+def _play_games(
+    policy: TrainedPolicy,
+    settings: EvaluationSettings,
+    seed: int,
+    watch: Watch | None,
+    enough: Callable[[], bool],
+    trust: bool,
+) -> Generator[list[Episode], None, None]:
+    """Do `play` for several agents, one game after another."""
+    card, random, cap = policy.card, np.random.default_rng(seed), max_steps(policy, settings)
+    opponent = find_opponent(settings.against, card.spaces.agents, trust, seed) if settings.against else Opponent("")
+    exploration = Exploration(settings.epsilon or 0.0, settings.sample, random)
+    with seeded_globals(seed), closing(_open(card, cap, 1, bool(watch))) as games:
+        card.check_fits(games.spaces)
+        assert isinstance(games, Games)
+        games.most_steps, names = min(games.most_steps, cap), games.agents.names
+        observations, camera = games.reset(int(random.integers(2**30))), Camera(games, card.env.id)
+        for number in range(settings.episodes):
+            seats = [number % len(names)] if settings.against else list(range(len(names)))
+            playing, game = play_game(games, observations, policy.policy, seats, opponent, exploration), None
+            while game is None:
+                if watch and not watch(camera.image(), camera.steps_per_second, not number):
+                    watch = None
+                if (game := next(playing)) is None:
+                    yield []
+            capped, found = game.truncated and game.length >= cap, games.info_of(game) if card.info_keys else {}
+            info = {key: found[key] for key in card.info_keys if key in found}
+            by_agent = {names[seat]: game.returns[seat] for seat in seats if seat in game.returns}
+            points = game.points(seats) if settings.against else None
+            yield [Episode(game.score(seats), game.length, capped, not number, info, by_agent, points)]
+            if enough() or (capped and settings.max_steps is None):
+                return
+
+
+def tally(episodes: list[Episode]) -> dict[str, Any]:
+    """Return each agent's mean return, and the games won, drawn and lost, as far as the episodes have those."""
+    returns = defaultdict(list)
+    for episode in episodes:
+        for agent, earned in episode.by_agent.items():
+            returns[agent].append(earned)
+    points = [episode.points for episode in episodes if episode.points is not None]
+    outcomes = {"won": points.count(1), "drawn": points.count(0.5), "lost": points.count(0)} if points else {}
+    return ({"by_agent": {agent: fmean(each) for agent, each in returns.items()}} if returns else {}) | outcomes
+
+
 def _open(card: PolicyCard, cap: int, most_rows: int, filmed: bool) -> Environments:
     """Make the copies of the environment that play side by side."""
     atari = replace(card.atari, max_frames=FRAMES_PER_STEP * cap)
@@ -111,7 +166,8 @@ def _open(card: PolicyCard, cap: int, most_rows: int, filmed: bool) -> Environme
     batch = min(MOST_BATCHED, max(min(MOST_COPIES, most_rows), most_rows // 4))
     if filmed:
         return make_filmed(card.env, count, atari, card.info_keys, card.spaces, batch)
-    return make_environments(card.env, count, atari, card.info_keys, card.most_copies == 1, card.spaces, batch)
+    alone = card.most_copies == 1 and not card.spaces.agents
+    return make_environments(card.env, count, atari, card.info_keys, alone, card.spaces, batch)
 
 
 def _step(
@@ -151,6 +207,8 @@ def summarise(
         "seed": seed,
         "max_steps": cap,
     }
+    if settings.against:
+        protocol["against"] = settings.against
     if policy.policy.stochastic:
         protocol["sample"] = settings.sample
     if rules := atari_rules(policy.card.env, policy.card.atari_preprocess):
@@ -172,6 +230,7 @@ def summarise(
         "max": max(scores),
         "human_normalised": human_normalised(rules["game"], fmean(scores)) if rules else None,
         **info_means(policy.card.info_keys, [episode.info for episode in episodes]),
+        **tally(episodes),
         "scores": scores,
         "lengths": [episode.length for episode in episodes],
         "capped": [episode.capped for episode in episodes],

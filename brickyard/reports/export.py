@@ -12,15 +12,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from brickyard.actors.games import Games
 from brickyard.actors.opening import make_environments
 from brickyard.core.errors import BadInput, RunFailed
 from brickyard.core.files import replacing
 from brickyard.core.spaces import Spaces
 from brickyard.networks.masking import ILLEGAL, without_mask
+from brickyard.networks.one_agent import own_frames
 from brickyard.networks.policies import Exploration
 from brickyard.runs.trained_policy import TrainedPolicy
 
 CHECKED_OBSERVATIONS = 1000
+MOST_STEPS_IN_GAMES = 20_000  # an agent may seldom have a turn
 TOLERANCE = 1e-3
 
 
@@ -63,11 +66,13 @@ class ExportedPolicy(nn.Module):
         return (centre + radius * actions).clamp(low, high).reshape(-1, *self.spaces.bounds.shape)
 
 
-def export(policy: TrainedPolicy, path: Path) -> int:
+def export(whole: TrainedPolicy, path: Path, agent: str | None = None) -> int:
     """Write a policy as ONNX, and return on how many checked observations onnxruntime chose the same action.
 
     On the remaining ones the two best actions were tied to within rounding. Any other difference raises `RunFailed`.
+    Of a game, the file has the policy of one `agent`.
     """
+    policy = whole.of_agent(agent)
     if not all(importlib.util.find_spec(name) for name in ("onnxruntime", "onnxscript")):
         raise BadInput("export needs the `onnx` extra: pip install onnxscript onnxruntime")
     if policy.policy.state_size and not policy.policy.recurrent:
@@ -75,7 +80,7 @@ def export(policy: TrainedPolicy, path: Path) -> int:
     card = policy.card
     policy.allow_environment()
     with replacing(path) as partial:
-        observations, states = _real_observations(policy)
+        observations, states = _in_games(whole, agent) if whole.card.spaces.agents else _real_observations(policy)
         example = _inputs(card.spaces, observations[:2], states[:2])
         batch, others = {0: "batch"}, len(example) - 1
         torch.distributions.Distribution.set_default_validate_args(False)  # a check on values cannot be exported
@@ -124,6 +129,24 @@ def _real_observations(policy: TrainedPolicy) -> tuple[np.ndarray, np.ndarray]:
             seen.append(time_step.observations)
             states.append(states[0] if step.state is None else step.state * ~time_step.ended[:, None])
     return np.concatenate(seen)[-CHECKED_OBSERVATIONS:], np.concatenate(states)[-CHECKED_OBSERVATIONS:]
+
+
+def _in_games(policy: TrainedPolicy, agent: str | None) -> tuple[np.ndarray, np.ndarray]:
+    """Do `_real_observations` for the policy of one agent in a game. A memory starts anew at each observation."""
+    card, how = policy.card, Exploration(0.3, True, np.random.default_rng(0))
+    with closing(make_environments(card.env, 1, card.atari, like=card.spaces)) as games:
+        card.check_fits(games.spaces)
+        assert isinstance(games, Games)
+        agents, observations, seen = games.agents, games.reset(0), []
+        index = agents.policy_of[agents.names.index(agent) if agent else 0]
+        states = np.zeros((games.rows, policy.policy.state_size), np.float32)
+        for _ in range(MOST_STEPS_IN_GAMES):
+            seen += list(observations[games.to_act & np.equal(agents.policy_of, index)])
+            if len(seen) >= CHECKED_OBSERVATIONS:
+                break
+            observations = games.step(policy.policy.step(observations, states, how).actions).observations
+    frames = np.resize(seen or agents.blank_frame(index), (CHECKED_OBSERVATIONS, *games.spaces.frame_shape))
+    return own_frames(frames, agents, index), states[:1].repeat(CHECKED_OBSERVATIONS, 0)
 
 
 def _compare(policy: TrainedPolicy, path: Path, observations: np.ndarray, states: np.ndarray) -> int:

@@ -32,9 +32,9 @@ def make_filmed(
     if atari_rules(env, atari.preprocess):
         return make_environments(env, count, atari, info_keys)
     with closing(make_gymnasium(env, False, 1)) as plain:
-        if "rgb_array" not in plain.metadata.get("render_modes", ()):
+        if "rgb_array" not in getattr(plain, "metadata", {}).get("render_modes", ()):
             raise BadInput(f"{env.id} cannot be shown: it has no `rgb_array` render mode")
-        ready = plain.render_mode == "rgb_array"  # the user's function may set it, and take no such argument
+        ready = getattr(plain, "render_mode", None) == "rgb_array"  # a function may set it, and take no such argument
     # A batched simulator draws all its copies, so it gets few.
     return open_gymnasium(env, count, info_keys, like, min(batch, 8), **({} if ready else {"render_mode": "rgb_array"}))
 
@@ -53,7 +53,7 @@ class Camera:
         self._envs, self._id = envs, env_id
         self.steps_per_second = 60 / FRAMES_PER_STEP
         if isinstance(envs, CheckedEnvironments):
-            self.steps_per_second = float(envs.envs[0].metadata.get("render_fps") or 30)
+            self.steps_per_second = float(getattr(envs.envs[0], "metadata", {}).get("render_fps") or 30)
 
     def image(self) -> np.ndarray:
         """Return an RGB image of the current state, as uint8 [height, width, 3]."""

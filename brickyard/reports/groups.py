@@ -22,7 +22,7 @@ PROTOCOL = (
     "atari.start",
     "metrics.score_games",
     "metrics.score_window",
-    *(f"evaluation.{key}" for key in ("episodes", "periodic_episodes", "epsilon", "sample", "max_steps")),
+    *(f"evaluation.{key}" for key in ("episodes", "periodic_episodes", "epsilon", "sample", "max_steps", "against")),
 )
 
 

@@ -14,7 +14,7 @@ from brickyard.reports.groups import Group, differing, grouped, protocol_warning
 from brickyard.reports.records import Records, read_runs
 from brickyard.runs.loggers import UNPLOTTED, group_of
 
-TITLES = {"loss": "Loss", "q_mean": "Q-value"}
+TITLES = {"loss": "Loss", "q_mean": "Q-value", "rating": "Rating against past policies"}
 SHARES = {"learner_waiting": "Learner: learning", "actors_busy": "Actors: playing", "replay_busy": "Replay: busy"}
 
 
@@ -46,12 +46,13 @@ def write_report(paths: list[Path], out: Path) -> list[str]:
 
 def _wanted_charts(runs: list[Records]) -> list[tuple[str, str, str]]:
     """Return the title, the metric and the x axis of each chart."""
-    keys = dict.fromkeys(key for run in runs for line in run.metrics[-1:] for key in line if key not in UNPLOTTED)
+    keys = dict.fromkeys(key for run in runs for line in reversed(run.metrics) for key in line if key not in UNPLOTTED)
     logged = [key for key in keys if group_of(key) == "learning"]
     return [
         ("Training score, by steps", "score", "steps"),
         ("Training score, by time", "score", "seconds"),
         ("Evaluation score", "evaluation", "steps"),
+        *((f"Share of evaluation games {outcome}", f"evaluation/{outcome}", "steps") for outcome in ("won", "lost")),
         *((key, key, "steps") for key in keys if group_of(key) == "info"),
         *((TITLES.get(key, key.replace("_", " ").capitalize()), key, "steps") for key in logged),
         ("Steps a second", "steps_per_second", "seconds"),

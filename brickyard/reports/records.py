@@ -59,6 +59,7 @@ class Records:
     def curve(self, key: str, against: str) -> Curve:
         """Return the curve of a metric, or of `evaluation` or `score`, against `steps` or `seconds`.
 
+        `evaluation/won` is the share of each evaluation's games that were won, and likewise for `drawn` and `lost`.
         The score's curve has a point for every episode that counts towards it.
         """
         if key == "score":
@@ -69,6 +70,8 @@ class Records:
             ).clip(0)
             return Curve(self.episodes[:, int(against == "seconds")], (totals[ends] - totals[starts]) / (ends - starts))
         lines, key = (self.evaluations, "mean") if key == "evaluation" else (self.metrics, key)
+        if (outcome := key.removeprefix("evaluation/")) != key:
+            lines = [line | {key: line[outcome] / len(line["scores"])} for line in self.evaluations if outcome in line]
         points = sorted((line[against], line[key]) for line in lines if line.get(key) is not None)
         return Curve(*np.reshape(points, (-1, 2)).T)
 

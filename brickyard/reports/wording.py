@@ -6,6 +6,7 @@ from typing import Any
 from brickyard.runs.folder import Status, limit_shares
 from brickyard.runs.metrics import figure, info_in_words
 
+MOST_AGENTS_SHOWN = 8
 FULL = 0.9  # a node counts as full once this share of its CPU time is in use
 
 
@@ -39,7 +40,18 @@ def score_line(status: Status) -> str:
     whose = f"last {status['score_games']} episodes"
     if status["score_epsilon"]:
         whose += f" at epsilon <= {status['score_epsilon']:.2g}"
-    return f"score {figure(status['score'])}{info_in_words(status)} ({whose})"
+    score = f"score {figure(status['score'])}{info_in_words(status)}"
+    if status.get("rating") is None:
+        return f"{score} ({whose})"
+    return f"rating {status['rating']:.0f}, {score} ({whose}, against past policies)"
+
+
+def tally_in_words(result: dict[str, Any], against: str | None) -> str:
+    """Return a clause on how an evaluation's games ended against an opponent, or else on each agent's mean."""
+    if "won" in result:
+        return f", against {against}: won {result['won']:,}, drawn {result['drawn']:,}, lost {result['lost']:,}"
+    shown = list(result.get("by_agent", {}).items())[:MOST_AGENTS_SHOWN]
+    return "".join(f", {agent} {figure(mean)}" for agent, mean in shown)
 
 
 def learning_line(status: Status) -> str:
@@ -103,7 +115,8 @@ def status_page(status: Status) -> str:
 def evaluation_page(result: dict[str, Any]) -> str:
     protocol, scores = result["protocol"], result["scores"]
     spread = f"sd {figure(result['std'])}, median {result['median']:g}, from {result['min']:g} to {result['max']:g}"
-    lines = [f"mean {figure(result['mean'])} over {len(scores)} episodes ({spread}){info_in_words(result)}"]
+    lines = [f"mean {figure(result['mean'])} over {len(scores)} episodes ({spread})"]
+    lines[0] += tally_in_words(result, protocol.get("against")) + info_in_words(result)
     if result["human_normalised"] is not None:
         lines.append(f"human-normalised {result['human_normalised']:.0%}")
     if capped := sum(result["capped"]):

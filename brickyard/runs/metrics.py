@@ -105,6 +105,7 @@ class MetricsAggregator:
         self._window = Window(totals.seconds)
         self._shards: dict[int, TableReport] = {}
         self._last_known: dict[str, Any] = {}
+        self.rating: float | None = None  # the latest against the pool, in self-play
 
     def add_actor(self, report: ActorReport) -> None:
         totals, window, episodes = self.totals, self._window, report.episodes
@@ -138,6 +139,8 @@ class MetricsAggregator:
             counters.samples += report.samples
         for name, value in report.sums.items():
             self._window.sums[name] += value
+        if "rating" in report.sums:
+            self.rating = report.sums["rating"] / report.updates
         self._window.add_times("learner", report.times)
 
     def counters(self) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from brickyard.core.ragged import as_objects, joined
 from brickyard.core.settings import OPTIONAL_KEYS
 from brickyard.core.spec import RunSpec
 
-FOLDER_FORMAT, CONFIG_FORMAT, POLICY_FORMAT, CHECKPOINT_FORMAT = 1, 2, 5, 5
+FOLDER_FORMAT, CONFIG_FORMAT, POLICY_FORMAT, CHECKPOINT_FORMAT = 1, 3, 5, 5
 Tables = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 
@@ -79,7 +79,7 @@ _ALGORITHMS_0_3: dict[str, Tables] = {
 
 def config(tables: Tables, what: object) -> Tables:
     """Bring a config file up to date. One with no `format` is a user's own, and means what today's docs say."""
-    return _upgraded({"format": CONFIG_FORMAT} | tables, what, [_config_1_to_2])
+    return _upgraded({"format": CONFIG_FORMAT} | tables, what, [_config_1_to_2, _config_2_to_3])
 
 
 def run_record(record: Tables, what: object) -> Tables:
@@ -103,7 +103,7 @@ def policy_card(card: Tables, what: object) -> Tables:
 
 def manifest(values: Tables, what: object) -> Tables:
     """Bring a checkpoint's manifest up to date. `learner_state` and `replay_page` do the same for its files."""
-    return _upgraded(values, what, [dict, _manifest_2_to_3, _manifest_3_to_4, dict])
+    return _upgraded(values, what, [dict, _manifest_2_to_3, _manifest_3_to_4, _manifest_4_to_5])
 
 
 def tensors(stored: Mapping[str, Any], found: int) -> dict[str, Any]:
@@ -198,6 +198,12 @@ def _config_1_to_2(tables: Tables) -> Tables:
     return tables | {"algorithm": algorithm, "evaluation": evaluation}
 
 
+def _config_2_to_3(tables: Tables) -> Tables:
+    if "extends" in tables or not isinstance(network := tables.get("network", {}), dict):
+        return tables
+    return tables | {"network": {"pool_images": False} | network}
+
+
 def _card_1_to_2(card: Tables) -> Tables:
     return card | {"env": {"id": card["env_id"]}, "atari_preprocess": True, "on_policy": False}
 
@@ -218,7 +224,8 @@ def _card_3_to_4(card: Tables) -> Tables:
 
 
 def _card_4_to_5(card: Tables) -> Tables:
-    return card | {"env": card["env"] | {"batched": False}}
+    added = {"env": {"batched": False}, "spaces": {"agents": None}, "network": {"pool_images": False}}
+    return card | {name: card[name] | values for name, values in added.items()}
 
 
 def _spaces_3_to_4(spaces: Tables) -> Tables:
@@ -247,6 +254,11 @@ def _manifest_3_to_4(values: Tables) -> Tables:
     fixed |= {"metrics.info_keys": [], "env.action_scale": None}
     totals = values["totals"] | {"lowest_score": None}
     return values | {"fixed_settings": fixed | stored, "totals": totals, "spaces": _spaces_3_to_4(values["spaces"])}
+
+
+def _manifest_4_to_5(values: Tables) -> Tables:
+    added = {"spaces": {"agents": None}, "fixed_settings": {"network.pool_images": False}}
+    return values | {name: values[name] | more for name, more in added.items()}
 
 
 def _lenses_3_to_4(size: int) -> Arrays:

@@ -14,13 +14,14 @@ import numpy as np
 import torch
 
 from brickyard.algorithms.registry import build_algorithm
-from brickyard.core.errors import BadInput
+from brickyard.core.errors import BadInput, unknown
 from brickyard.core.spaces import Rows, Spaces
 from brickyard.core.spec import RunSpec
 from brickyard.core.tensors import on_host
 from brickyard.core.user_code import code_folder_for, use_modules_in
 from brickyard.networks.heads import channels_last
 from brickyard.networks.masking import legal_outputs, without_mask
+from brickyard.networks.one_agent import as_if_alone
 from brickyard.networks.policies import EpsilonGreedy, Exploration, Policy, StochasticPolicy
 from brickyard.runs.config import with_algorithm_defaults
 from brickyard.runs.folder import RunFolder
@@ -34,6 +35,7 @@ class TrainedPolicy:
     """A trained policy that takes observations and gives actions in the environment's own form.
 
     `brickyard.load_policy` returns one. `act`, `act_batch`, `q_values`, `reset`, `expects` and `make_env` are public.
+    For a game with several policies, or one with a memory, the first three need the name of the `agent` that acts.
     """
 
     def __init__(self, card: PolicyCard, tensors: Mapping[str, torch.Tensor]) -> None:
@@ -53,6 +55,7 @@ class TrainedPolicy:
         self._random = np.random.default_rng()
         self.allow_environment: Callable[[], None] = lambda: None  # raises if its modules are not trusted
         self._wrappers_known = not (card.env.wrappers or card.spaces.wrappers)
+        self._agents: dict[str, TrainedPolicy] = {}
         self.reset()
 
     def __repr__(self) -> str:
@@ -85,35 +88,73 @@ class TrainedPolicy:
 
         With `act_batch`, `ended` has a boolean for each row, and only the rows where it is true are cleared.
         """
+        for own in self._agents.values():
+            own.reset(ended)
         if ended is None:
             self._states = np.zeros((0, self.policy.state_size), np.float32)
         else:
             flags = np.ravel(ended).astype(bool)
             self._states = np.where(flags[:, None], np.float32(0), self._states_of(len(flags)))
 
-    def q_values(self, observation: Any, *, mask: Any = None) -> np.ndarray:
+    def seed(self, seed: int) -> None:
+        """Make the random actions and the draws that follow repeatable."""
+        self._random.bit_generator.state = np.random.default_rng(seed).bit_generator.state
+
+    def of_agent(self, agent: Any) -> "TrainedPolicy":
+        """Return one agent's policy in a game, which acts as if that agent were alone, and has a memory of its own."""
+        if not (agents := self.card.spaces.agents):
+            if agent is not None:
+                raise BadInput(f"this policy is for {self.card.env.id}, which has no agents to choose among")
+            return self
+        if agent is None and (len(agents.policies) > 1 or self.policy.state_size):
+            raise BadInput(f"say which agent acts: one of {', '.join(agents.names)}")
+        if (name := agents.names[0] if agent is None else str(agent)) not in agents.names:
+            raise unknown("agent", name, agents.names)
+        if name not in self._agents:
+            index, own = agents.policy_of[agents.names.index(name)], copy.copy(self)
+            own.card, own.policy = replace(self.card, spaces=agents.spaces[index]), as_if_alone(self.policy, index)
+            own._agents, own._wrappers_known = {}, True
+            own.reset()
+            self._agents[name] = own
+        return self._agents[name]
+
+    def q_values(self, observation: Any, *, mask: Any = None, agent: Any = None) -> np.ndarray:
         """Return each action's Q-value, in the order of the action space. A memory is used but not advanced."""
+        if (own := self.of_agent(agent)) is not self:
+            return own.q_values(observation, mask=mask)
         if self.card.outputs != "q_values":
             raise BadInput(f"this policy's network gives {self.card.outputs}, so it has no Q-values")
         policy = self._policy_for(mask)
         return policy.advance(self._frames(policy.spaces, observation, mask)[None], self._states_of(1))[0][0]
 
-    def act(self, observation: Any, epsilon: float = 0.0, *, sample: bool = False, mask: Any = None) -> Any:
+    def act(
+        self, observation: Any, epsilon: float = 0.0, *, sample: bool = False, mask: Any = None, agent: Any = None
+    ) -> Any:
         """Return the best action for an observation, or with probability `epsilon` a random one.
 
         With `sample`, a stochastic policy samples its action. `mask` says which actions are legal.
         """
+        if (own := self.of_agent(agent)) is not self:
+            return own.act(observation, epsilon, sample=sample, mask=mask)
         policy = self._policy_for(mask)
         action = self._act(policy, self._frames(policy.spaces, observation, mask)[None], epsilon, sample)[0]
         return action[...] if policy.spaces.bounds or policy.spaces.choices else int(action)
 
     def act_batch(
-        self, observations: Iterable[Any], epsilon: float = 0.0, *, sample: bool = False, masks: Any = None
+        self,
+        observations: Iterable[Any],
+        epsilon: float = 0.0,
+        *,
+        sample: bool = False,
+        masks: Any = None,
+        agent: Any = None,
     ) -> np.ndarray:
         """Return an array with the action for each observation, as `act` would choose it, from one forward pass.
 
         `Dict` or `Tuple` observations may also come as a dict or a tuple of batches, as from a vector environment.
         """
+        if (own := self.of_agent(agent)) is not self:
+            return own.act_batch(observations, epsilon, sample=sample, masks=masks)
         paths = [part.path for part in self.card.spaces.parts]
         observations, masks = (each if isinstance(each, list) else on_host(each) for each in (observations, masks))
         arrays = _stacked(observations, paths) if isinstance(observations, list) else observations
@@ -267,7 +308,7 @@ def open_policy(path: Path, trust: bool, consent: str = "pass trust=True", env_i
     stored_id = card.env.id
     try:
         learning_modules = card.settings.learning_modules
-        env_modules = (replace(card.env, id="") if env_id else card.env).modules
+        env_modules = (replace(card.env, id="") if env_id else card.env).modules + card.evaluation.modules
         card = replace(card, env=replace(card.env, id=env_id or stored_id))
     except (TypeError, ValueError, AttributeError) as error:
         raise BadInput(f"{path} is damaged: its description cannot be read ({error!r})") from error

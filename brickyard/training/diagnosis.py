@@ -63,7 +63,7 @@ def sharing_trouble(envs: CheckedEnvironments, settings: EnvSettings) -> str | N
     """
     alone, rows = _repeating_trace(envs), envs.rows
     try:
-        second = open_gymnasium(settings, 1, (), None, rows)
+        second = open_gymnasium(settings, 1, (), envs.spaces if envs.spaces.agents else None, rows)
     except Exception as error:
         return f"a second copy of {settings.id} cannot be made in one process ({error})"
     if second.envs[0].unwrapped is envs.envs[0].unwrapped:

@@ -32,8 +32,11 @@ class EarlyStopping:
     as training's worst would have shown, if it were frequent enough to matter, or until it is as long as training was.
     """
 
-    def __init__(self, target: float, totals: Totals, evaluator: Evaluator, warn: Callable[[str], None]) -> None:
-        self._target = target
+    def __init__(
+        self, target: float, totals: Totals, evaluator: Evaluator, warn: Callable[[str], None], cued: bool = True
+    ) -> None:
+        """Unless it is `cued` by training scores, it evaluates for a tenth as many steps as are played in training."""
+        self._target, self._cued = target, cued
         self._totals = totals
         self._evaluator = evaluator
         self._warn = warn
@@ -45,6 +48,8 @@ class EarlyStopping:
         """Return whether to evaluate now. On the cue of one good episode, that takes no more steps than training."""
         totals = self._totals
         scores = [episode.score for episode in totals.recent_episodes[-PROMISING_EPISODES:]]
+        if not self._cued:
+            return totals.updates > 0 and totals.steps - self._tried_at_steps >= 10 * self._cost_steps
         if not totals.updates or not scores or max(scores) < self._target:
             return False
         return totals.steps - self._tried_at_steps >= self._cost_steps / (10 if fmean(scores) >= self._target else 1)

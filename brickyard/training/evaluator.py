@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Mapping
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -14,8 +15,10 @@ from torch import Tensor
 from brickyard.core.errors import described
 from brickyard.core.files import write_atomically
 from brickyard.core.process_variables import NO_GPUS
-from brickyard.core.settings import Settings
-from brickyard.reports.evaluation import Episode, play
+from brickyard.core.spec import RunSpec
+from brickyard.reports.evaluation import Episode, play, tally
+from brickyard.reports.matches import RANDOM
+from brickyard.reports.wording import tally_in_words
 from brickyard.runs.logs import read_evaluations
 from brickyard.runs.metrics import figure, info_in_words, info_means
 from brickyard.runs.policy_file import PolicyCard, write_policy
@@ -24,6 +27,7 @@ from brickyard.runs.trained_policy import TrainedPolicy
 from brickyard.training.commands import Command
 
 BEST_FILE = "best.safetensors"
+TALLY_KEYS = ("by_agent", "won", "drawn", "lost")
 # The final evaluation begins episodes for this share of the training time, or for these seconds if that is more.
 FINAL_SHARE, FINAL_SECONDS = 0.1, 10.0
 PATIENCE_SECONDS = 300.0  # it is given up after this long, or after the training time if that is more
@@ -35,6 +39,7 @@ class Snapshot(NamedTuple):
     card: PolicyCard
     tensors: Mapping[str, Tensor]
     seconds: float
+    rating: float | None = None  # against the pool, in self-play
 
 
 class Saved(NamedTuple):
@@ -43,6 +48,7 @@ class Saved(NamedTuple):
     file: Path
     steps: int
     seconds: float
+    rating: float | None
 
 
 class Evaluator:
@@ -50,11 +56,16 @@ class Evaluator:
 
     One periodic evaluation runs at a time. If several are waiting, only the newest is played, unless the settings ask
     to keep every policy or video.
+
+    Self-play with no `evaluation.against` is evaluated against random play. That is soon beaten every time, so there
+    the best policy is the one with the highest rating.
     """
 
-    def __init__(self, folder: Path, settings: Settings, steps: int, code_folder: Path, logger: RunLogger) -> None:
-        self._folder = folder
-        self._settings = settings.evaluation
+    def __init__(self, folder: Path, spec: RunSpec, steps: int, code_folder: Path, logger: RunLogger) -> None:
+        self._folder, settings = folder, spec.settings
+        is_rated = spec.has_pool and not settings.evaluation.against
+        self._settings = replace(settings.evaluation, against=RANDOM) if is_rated else settings.evaluation
+        self._merit = "rating" if is_rated else "mean"
         self._seed, self._info_keys = settings.seed, settings.metrics.info_keys
         self.last: dict[str, Any] | None = None  # the result of the final evaluation
         self._code_folder = code_folder
@@ -63,7 +74,7 @@ class Evaluator:
         self._last_steps = steps
         self._waiting: deque[Saved] = deque()
         self._running: tuple[Saved, Command] | None = None
-        self._best = max((line["mean"] for line in read_evaluations(folder)), default=None)
+        self._best = max((line.get(self._merit, 0) for line in read_evaluations(folder)), default=None)
         self.keeps_all = self._settings.keep_policies or self._settings.videos
 
     @property
@@ -108,6 +119,7 @@ class Evaluator:
         result = {
             "scores": [episode.score for episode in episodes],
             "capped": [episode.capped for episode in episodes],
+            **tally(episodes),
             **means,
         }
         self.last = self._record(saved := self._save(snapshot), result, last=True)
@@ -145,11 +157,13 @@ class Evaluator:
         file = self._folder / "evaluations" / f"{snapshot.card.steps:010}.safetensors"
         file.parent.mkdir(exist_ok=True)
         write_policy(file, snapshot.card, snapshot.tensors)
-        return Saved(file, snapshot.card.steps, round(snapshot.seconds, 2))
+        return Saved(file, snapshot.card.steps, round(snapshot.seconds, 2), snapshot.rating)
 
     def _start(self, saved: Saved) -> Command:
         seed, episodes = (self._seed + saved.steps) % 2**63, self._settings.periodic_episodes
         arguments = ["eval", saved.file, "--trust", "--episodes", episodes, "--seed", seed]
+        if self._settings.against:
+            arguments += ["--against", self._settings.against]
         if self._settings.videos:
             arguments += ["--video", saved.file.with_suffix(".mp4")]
         command = Command(arguments, self._code_folder, variables=self._variables)
@@ -161,9 +175,11 @@ class Evaluator:
         scores, means = result["scores"], {key: value for key, value in result.items() if key.startswith("info/")}
         line = {"steps": saved.steps, "seconds": saved.seconds, "mean": fmean(scores), "scores": scores, **means}
         line["capped"] = capped = sum(result["capped"])
-        if best := self._best is None or line["mean"] >= self._best:
+        line |= {key: result[key] for key in TALLY_KEYS if key in result}
+        line |= {} if saved.rating is None else {"rating": round(saved.rating, 1)}
+        if best := self._best is None or line.get(self._merit, 0) >= self._best:
             write_atomically(self._folder / BEST_FILE, saved.file.read_bytes())
-            self._best = line["mean"]
+            self._best = line.get(self._merit, 0)
         self._logger.evaluation(line | ({"final": True} if last else {}))
         message = (
             f"{'final ' * last}evaluation at {saved.steps:,} steps: {figure(line['mean'])} over {len(scores)} episodes"
@@ -172,6 +188,7 @@ class Evaluator:
             "evaluation",
             message
             + f" ({capped} cut off at evaluation.max_steps)" * bool(capped)
+            + tally_in_words(line, self._settings.against)
             + info_in_words(means)
             + ", the best yet" * (best and not last),
         )

@@ -142,6 +142,7 @@ class LocalBackend:
         if not (replies := client.take(self._shards)):
             return False
         learner.set_progress(self._run.progress)
+        learner.hear_games(self._run.totals.steps, self._run.take_pool_games())
         with learner.stopwatch.timing("decoding"):
             learner.accept(learner.unpack(replies, self._random))
         self.can_checkpoint = False

@@ -9,8 +9,8 @@ import numpy as np
 
 from brickyard.algorithms.registry import find_algorithm
 from brickyard.core.data import Episodes, Queued, Replayed, Rollouts, Sequences
-from brickyard.core.settings import TORSOS
-from brickyard.core.spaces import Part
+from brickyard.core.settings import TORSOS, NetworkSettings
+from brickyard.core.spaces import Part, Spaces
 from brickyard.core.spec import RunSpec
 from brickyard.networks.value_scale import OFFSET_FROM
 from brickyard.runs.metrics import Totals
@@ -33,7 +33,18 @@ class Notice(NamedTuple):
 
 def on_spaces(spec: RunSpec) -> Notice:
     """Return a note on how the network will read the observations, and on what the actions are."""
-    spaces, network, plain = spec.spaces, spec.settings.network, spec.spaces.unmasked
+    if not (agents := spec.spaces.agents):
+        return Notice("note", f"it sees {_in_words(spec.spaces, spec.settings.network)}")
+    lines = [f"the agents {'take turns' if agents.take_turns else 'act at once'}"]
+    for index, own in enumerate(agents.spaces[:MOST_LISTED]):
+        names = [name for name, policy in zip(agents.names, agents.policy_of, strict=True) if policy == index]
+        whose = ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+        lines.append(f"the policy of {whose} sees {_in_words(own, spec.settings.network)}")
+    return Notice("note", "; ".join(lines))
+
+
+def _in_words(spaces: Spaces, network: NetworkSettings) -> str:
+    plain = spaces.unmasked
     encoded = {image.start: image.shape for image in spaces.images if network.image_encoders and network.torso == "mlp"}
 
     def in_words(part: Part, start: int) -> str:
@@ -55,7 +66,7 @@ def on_spaces(spec: RunSpec) -> Notice:
     masks = f" from {MASK_SOURCES[spaces.masks.source]}" if spaces.masks else ""
     scale = spaces.bounds and spaces.bounds.scale
     masks += f", of a typical size of {scale:.3g} (env.action_scale)" if scale else ""
-    return Notice("note", f"it sees {shown}{normalised}, for {network.torso}; it has {spaces.actions_in_words}{masks}")
+    return f"{shown}{normalised}, for {network.torso}; it has {spaces.actions_in_words}{masks}"
 
 
 def on_info(spec: RunSpec, keys: list[str]) -> Iterator[Notice]:
@@ -95,6 +106,10 @@ def on_unused(spec: RunSpec, changed: Iterable[str]) -> Iterator[Notice]:
     unused = (*REPLAY_KEYS, "learner.average_updates") if isinstance(spec.data, Queued) else ()
     if spec.policy_is_stochastic and not spec.settings.learning_modules:
         unused += ("exploration.", "network.dueling")
+    if not spec.spaces.agents:
+        unused += ("agents.",)
+    elif spec.settings.agents.central_critic and not spec.spaces.agents.state_size:
+        unused += ("agents.central_critic",)
     if spec.spaces.stack == 1:
         unused += ("atari.clip_rewards", "atari.terminal_on_life_loss", "atari.max_frames", "atari.start")
         unused += ("algorithm.shift_pixels",)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from brickyard.actors.checked import CheckedEnvironments
+from brickyard.actors.games import Games
 from brickyard.actors.making import atari_rules, find_spec, is_library_task, takes_a_size
 from brickyard.actors.opening import make_environments
 from brickyard.actors.seeding import seeded_globals
@@ -27,6 +28,7 @@ from brickyard.runs.policy_file import read_policy
 from brickyard.training import diagnosis, notices
 from brickyard.training.calibration import calibrated
 from brickyard.training.data_files import noticing_reads
+from brickyard.training.game_planning import arrange_agents, fit_to_game, with_its_opponent
 from brickyard.training.notices import Notice
 from brickyard.training.preset_choice import choose_preset
 from brickyard.training.resources import can_fork_workers
@@ -35,7 +37,14 @@ from brickyard.training.trial import play_at_random
 REPLAY_SHARE_OF_MEMORY = 0.7
 MOST_SINGLE_COPIES, MOST_BLOCK_BYTES = 1024, 10**9
 ACTOR_PROCESS_BYTES = 120_000_000 if can_fork_workers() else 400_000_000  # a forked one shares its imports
-TAKEN_WITH_WEIGHTS = ("layer_norm", "normalise_observations", "normalise_rewards", "image_encoders", "dueling_streams")
+TAKEN_WITH_WEIGHTS = (
+    "layer_norm",
+    "normalise_observations",
+    "normalise_rewards",
+    "image_encoders",
+    "pool_images",
+    "dueling_streams",
+)
 
 
 @dataclass(frozen=True)
@@ -83,18 +92,25 @@ def make_plan(config: Config, stored: Spaces | None = None) -> Plan:
         with closing(make_environments(general.env, 1, atari, alone=alone, batch=batch)) as envs:
             observations, spaces = envs.reset(0), envs.spaces
             took = time.monotonic() - began
-            settings = pixels if spaces.unmasked.image else vectors
+            settings = pixels if spaces.has_pixels else vectors
+            if isinstance(envs, Games):
+                observations, spaces = arrange_agents(envs, settings), envs.spaces
             if (settings.env, settings.atari.preprocess) != (general.env, general.atari.preprocess):
                 raise BadInput("for_pixels and for_vectors cannot change the environment, which chooses between them")
             if isinstance(envs, CheckedEnvironments) and not resuming:
                 diagnosis.check_wrappers(envs, general.env)
             reference = observations[0].reshape(spaces.stack, *spaces.frame_shape)[-1, ...].copy()
             settings = _fit(_with_its_rows(settings, envs), spaces, resuming)
-            alone = settings.actors.envs == 1
+            alone = settings.actors.envs == 1 and not spaces.agents
             spec = RunSpec(settings, spaces, reference, build_seconds=took, batched=envs.batched, env_runs_alone=alone)
             spec, said = _in_whole_batches(complete(spec))
             play = play_at_random(envs, observations, replace(spec, columns=()))
-            spec = calibrated(spec, envs, play.exact_observations, stored)
+            if isinstance(envs, Games):
+                spec, notes = fit_to_game(spec, envs)
+                said += notes
+            else:
+                spec = calibrated(spec, envs, play.exact_observations, stored)
+            spec = with_its_opponent(spec)
             said += [notices.on_spaces(spec), *notices.on_info(spec, play.info_keys), *notices.on_first_update(spec)]
             said += notices.on_time_limit(spec, play)
             said += [] if resuming else notices.on_start_from(spec)
@@ -149,7 +165,7 @@ def _expected_steps(spec: RunSpec, block: Block) -> int:
 
     Whole episodes are assumed to grow ten times as long as those of the random trial.
     """
-    most = spec.data.most_steps_held(spec.settings)
+    most = spec.data.most_steps_held(spec.settings) * (spec.rows_per_copy if isinstance(spec.data, Queued) else 1)
     if isinstance(spec.data, Episodes) and (ended := int(block.segments["ended"].sum())):
         return min(most, 10 * spec.data.count * len(block.steps) // ended)
     return most
@@ -158,7 +174,7 @@ def _expected_steps(spec: RunSpec, block: Block) -> int:
 def _fit(settings: Settings, spaces: Spaces, resuming: bool) -> Settings:
     """Return the settings adapted to the environment, and to the weights that `start_from` names."""
     network = settings.network
-    if network.torso in TORSOS and not spaces.unmasked.image:
+    if network.torso in TORSOS and not spaces.has_pixels:
         network = replace(network, torso="mlp")
     if spaces.stack > 1:  # an Atari game that we preprocess, whose units are known
         rewards = network.normalise_rewards and not settings.atari.clip_rewards
@@ -175,12 +191,13 @@ def _fit(settings: Settings, spaces: Spaces, resuming: bool) -> Settings:
 
 def _with_its_rows(settings: Settings, envs: Environments) -> Settings:
     """Set `actors.envs` to the size of a batched simulator that has a size of its own."""
-    if not envs.batched and settings.actors.envs > MOST_SINGLE_COPIES:
+    is_simulator = envs.batched and not envs.spaces.agents
+    if not is_simulator and settings.actors.envs > MOST_SINGLE_COPIES:
         raise BadInput(
             f"actors.envs is {settings.actors.envs:,}, and an actor steps at most {MOST_SINGLE_COPIES:,} separate "
             "copies; more need a batched simulator, such as a VectorEnv or env.batched = true"
         )
-    if envs.batched and not takes_a_size(settings.env):
+    if is_simulator and not takes_a_size(settings.env):
         return replace(settings, actors=replace(settings.actors, envs=envs.rows))
     return settings
 
@@ -190,7 +207,7 @@ def _in_whole_batches(spec: RunSpec) -> tuple[RunSpec, list[Notice]]:
     data, rows = spec.data, spec.settings.actors.envs
     if not spec.batched:
         return spec, []
-    said = f"each actor steps one batch of {rows:,} copies"
+    said = f"each actor steps {'' if spec.spaces.agents else 'one batch of '}{rows:,} copies"
     if isinstance(data, Rollouts | Episodes) and data.count % rows:
         data = replace(data, count=data.count - data.count % rows + rows)
         data.check(spec.settings)
@@ -200,7 +217,7 @@ def _in_whole_batches(spec: RunSpec) -> tuple[RunSpec, list[Notice]]:
 
 def _check_block_fits(spec: RunSpec, step_bytes: int) -> None:
     """Refuse a batched simulator whose steps between two messages would not fit in one."""
-    rows, data = spec.settings.actors.envs, spec.data
+    rows, data = spec.settings.actors.envs * spec.rows_per_copy, spec.data
     steps = data.steps if isinstance(data, Rollouts) else spec.longest_segment_steps
     if spec.batched and (size := rows * steps * max(step_bytes, spec.spaces.frame_bytes)) > MOST_BLOCK_BYTES:
         raise BadInput(
@@ -214,10 +231,12 @@ def _with_copies_apart(envs: CheckedEnvironments, spec: RunSpec, said: list[Noti
     settings = spec.settings
     if is_library_task(settings.env.id):
         return spec
-    if settings.actors.envs == 1 or not (trouble := diagnosis.sharing_trouble(envs, settings.env)):
+    if spec.env_runs_alone or not (trouble := diagnosis.sharing_trouble(envs, settings.env)):
         return spec
     with suppress(Exception):  # the second copy may have closed the simulator under it
         envs.close()
+    if spec.spaces.agents:
+        raise BadInput(f"{trouble}, and an actor plays many games at once; keep a game's state in its own object")
     if spec.batched:  # an actor has one batch anyway
         return replace(spec, env_runs_alone=True)
     said.append(Notice("warning", f"{trouble}, so each gets a process: actors.envs is 1, and --actors adds copies"))

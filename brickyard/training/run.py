@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import safetensors.torch
-
-from brickyard.core.reports import ActorReport, LearnerReport, ReplayReport
+from brickyard.core.reports import ActorReport, LearnerReport, PoolGame, ReplayReport
 from brickyard.core.settings import Settings
 from brickyard.core.spec import RunSpec
+from brickyard.networks.weights import read_published
 from brickyard.runs.checkpoints import write_checkpoint
 from brickyard.runs.config import LIMITS, to_toml
 from brickyard.runs.folder import Request, RunFolder, Status
@@ -74,9 +73,13 @@ class Run:
         self.checkpointed_at = 0.0
         self._standing = initial.checkpoint and (initial.checkpoint.path.name, initial.checkpoint.totals.steps)
         self._last_policy: Snapshot | None = None
-        self._evaluator = Evaluator(folder.path, settings, self.totals.steps, initial.code_folder, self.logger)
+        self._pool_games: list[PoolGame] = []
+        self._evaluator = Evaluator(folder.path, spec, self.totals.steps, initial.code_folder, self.logger)
         target = settings.stop_at_score
-        self.early_stopping = None if target is None else EarlyStopping(target, self.totals, self._evaluator, self.warn)
+        cued = not (spec.has_pool or settings.evaluation.against)  # or training's opponents are not the evaluation's
+        self.early_stopping = (
+            None if target is None else EarlyStopping(target, self.totals, self._evaluator, self.warn, cued)
+        )
         self.update_due = False  # a queue holds an update's trajectories
         self._warned_of_pace = False
         self._device: str | None = None
@@ -120,12 +123,18 @@ class Run:
         with self.logger.surviving_the_disk():
             self.logger.logs.episodes(report.episodes, index, self.totals.steps, self.totals.seconds)
         self._aggregator.add_actor(report)
+        self._pool_games += report.pool_games
         for warning in report.warnings:
             self.logger.warn_once(warning)
         image = self.spec.spaces.image
         if image and report.observation is not None and report.steps and self.wants_frames:
             self._frames_at = now
             self.logger.frames(side_by_side(report.observation, image))
+
+    def take_pool_games(self) -> list[PoolGame]:
+        """Return the results against past policies that the learner has not been told of."""
+        games, self._pool_games = self._pool_games, []
+        return games
 
     def hear_replay(self, index: int, report: ReplayReport) -> None:
         self._aggregator.add_replay(index, report)
@@ -238,9 +247,8 @@ class Run:
         return time.monotonic() - self._policy_at >= period or self._evaluator.is_due(self.totals.steps)
 
     def snapshot(self, weights: bytes) -> Snapshot:
-        return Snapshot(
-            PolicyCard.of(self.spec, self.totals.steps), safetensors.torch.load(weights), self.totals.seconds
-        )
+        card = PolicyCard.of(self.spec, self.totals.steps)
+        return Snapshot(card, read_published(weights)[0], self.totals.seconds, self._aggregator.rating)
 
     def save_policy(self, snapshot: Snapshot) -> None:
         """Write the policy file, and queue a periodic evaluation if one is due."""

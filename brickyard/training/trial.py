@@ -35,7 +35,9 @@ def play_at_random(envs: Environments, observations: np.ndarray, spec: RunSpec) 
     for steps in range(1, TRIAL_STEPS + 1):
         actions = envs.spaces.random_actions(observations, random)
         result = envs.step(actions)
-        builder.add(first, observations[first], states, Step(actions[first]), result.take(first))
+        # In a game the first row may never have a turn. What its steps would cost is all that a block is for.
+        logged = result.take(first)._replace(acted=np.ones(1, bool)) if envs.spaces.agents else result.take(first)
+        builder.add(first, observations[first], states, Step(actions[first]), logged)
         observations, last = result.observations, steps == TRIAL_STEPS or time.monotonic() > deadline
         play.rewards += [float(result.rewards[0])] * bool(result.acted[0])
         play.terminated_at += [len(play.rewards)] * bool(result.terminal[0])
