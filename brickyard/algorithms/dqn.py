@@ -33,6 +33,8 @@ from brickyard.networks.masking import legal_outputs
 from brickyard.networks.policies import EpsilonGreedy, Policy
 from brickyard.networks.value_scale import ValueScale
 
+OUTLIER = 3.0  # in root mean squares of a batch's errors
+
 
 @dataclass(frozen=True)
 class DQNSettings(AlgorithmSettings):
@@ -40,7 +42,7 @@ class DQNSettings(AlgorithmSettings):
     double_q: bool = setting(False, "The online network picks the next action and the target network scores it.")
     loss: Literal["huber", "mse"] = setting(
         "huber",
-        "The penalty on the TD error. With `network.normalise_rewards`, `huber` never caps a step's own reward.",
+        "The penalty on the TD error. With `network.normalise_rewards`, `huber` caps only outliers.",
     )
     target_period_updates: int = setting(500, "Updates between copies to the target network.", ge=1)
     averaged_targets: int = setting(
@@ -71,6 +73,16 @@ def huber(errors: Tensor, limit: Tensor | float) -> Tensor:
     """Return Huber's penalty for each error: half its square up to its `limit`, and growing in a line from there."""
     capped = errors.detach().clamp(-limit, limit)  # type: ignore[arg-type]
     return capped * (errors - capped / 2)
+
+
+def huber_limits(errors: Tensor, rewards: Tensor) -> Tensor:
+    """Return the limits [B, 1, 1] of Huber's penalty for errors [B, 1, 1] and rewards [B, 1] in the same unit.
+
+    A cap pulls the Q-values from the targets' mean towards their median. So it spares what is usual in this batch, and
+    a step's own reward: capping a rare large loss would make a gamble look better than it is.
+    """
+    usual = errors.detach().square().mean().sqrt()
+    return torch.maximum(2 * rewards.abs()[..., None], (OUTLIER * usual).clamp(min=1.0))
 
 
 def quantile_weights(errors: Tensor) -> Tensor:
@@ -190,10 +202,8 @@ class DQN(Algorithm):
             penalties = quantile_weights(errors) * huber(errors, 1.0)
         elif self.settings.loss == "mse":
             penalties = errors.square()
-        else:  # a cap on a rare large loss would make a gamble look better than it is
-            penalties = huber(
-                errors, (2 * batch.rewards[:, None].abs() / unit).clamp(min=1.0)[..., None] if scale else 1.0
-            )
+        else:
+            penalties = huber(errors, huber_limits(errors, batch.rewards[:, None] / unit) if scale else 1.0)
         weighted = batch.weights * penalties.mean((1, 2))
         return Loss(weighted.mean(), errors.detach().mean((1, 2)), {"q_mean": value.mean()})
 

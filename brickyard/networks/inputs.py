@@ -26,10 +26,26 @@ class Floats(nn.Module):
         return observations / 255 if observations.dtype == torch.uint8 else observations
 
 
+class WhatAndWhere(nn.Module):
+    """Reduces feature maps [B, C, H, W] to [B, 3 * C]: each map's largest value, and the place where that is.
+
+    The place is a softmax-weighted mean (Levine et al. 2016). A layer that sees whole maps has weights for every place,
+    with which it learns each picture's noise by heart.
+    """
+
+    def __init__(self, height: int, width: int) -> None:
+        super().__init__()
+        self.places = nn.Buffer(torch.cartesian_prod(torch.linspace(-1, 1, height), torch.linspace(-1, 1, width)))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        maps = maps.flatten(2)
+        return torch.cat([maps.amax(2), (maps.softmax(2) @ self.places).flatten(1)], 1)
+
+
 class ImageEncoder(nn.Module):
     """A small CNN that takes one image out of flat frames [B, size], and gives its features [B, IMAGE_FEATURES]."""
 
-    def __init__(self, image: Image, normalise: bool) -> None:
+    def __init__(self, image: Image, normalise: bool, pooled: bool) -> None:
         super().__init__()
         self.image = image
         planes, height, width, colours = image.shape
@@ -40,8 +56,9 @@ class ImageEncoder(nn.Module):
             stride, wider = 4 if max(height, width) >= 4 * LAST_SIDE and not layers else 2, 32 if layers else 16
             layers += [nn.Conv2d(channels, wider, stride + 1, stride, padding=stride // 2), nn.ReLU(inplace=True)]
             channels, height, width = wider, math.ceil(height / stride), math.ceil(width / stride)
-        linear = nn.Linear(channels * height * width, IMAGE_FEATURES)
-        self.layers = nn.Sequential(*layers, nn.Flatten(), linear, nn.LayerNorm(IMAGE_FEATURES), nn.ReLU())
+        linear = nn.Linear(channels * (3 if pooled else height * width), IMAGE_FEATURES)
+        layers.append(WhatAndWhere(height, width) if pooled else nn.Flatten())
+        self.layers = nn.Sequential(*layers, linear, nn.LayerNorm(IMAGE_FEATURES), nn.ReLU())
 
     def pixels(self, frames: Tensor) -> Tensor:
         """Return this encoder's image from each frame, as [B, height, width, channels]."""
@@ -66,7 +83,7 @@ class Inputs(Floats):
         self.spans = [(start, end) for start, end in zip(edges[::2], edges[1::2], strict=True) if end > start]
         numbers = sum(end - start for start, end in self.spans)
         self.normaliser = Normaliser(numbers) if normalise and numbers else nn.Identity()
-        self.encoders = nn.ModuleList(ImageEncoder(image, normalise) for image in images)
+        self.encoders = nn.ModuleList(ImageEncoder(image, normalise, settings.pool_images) for image in images)
         self.features = numbers + IMAGE_FEATURES * len(images)
 
     def forward(self, observations: Tensor) -> Tensor:
