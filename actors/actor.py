@@ -23,6 +23,8 @@ from brickyard.networks.weights import read_published
 if TYPE_CHECKING:
     from brickyard.actors.games import Games
 
+PROGRESS_STEP = 0.001
+
 
 def acting_policy(algorithm: Algorithm) -> Policy:
     """Return an algorithm's policy, with a trace if it may have one."""
@@ -73,6 +75,12 @@ class Actor:
             self._seating = Seating(
                 spec, cast("Games", envs), self.policy, lambda: acting_policy(build_algorithm(spec))
             )
+        self._hindsight = None
+        if spec.relabels_goals:
+            from brickyard.actors.hindsight import Hindsight
+
+            self._hindsight = Hindsight(spec, envs, self._random)
+        self._told_progress: float | None = None
         self._outbox: list[Block] = []
         self._warnings: list[str] = []
         self.stopwatch = Stopwatch(clock)
@@ -82,7 +90,11 @@ class Actor:
         return self.version is not None and len(self._schedule.playing) > 0
 
     def stand(self, standing: Standing) -> None:
-        """Set how much each row explores. A stochastic policy explores by itself, and all its rows are alike."""
+        """Tell a curriculum how far the run is, and set how much each row explores, unless the policy is stochastic."""
+        if self._told_progress is None or abs(standing.progress - self._told_progress) >= PROGRESS_STEP:
+            if self._envs.set_progress(standing.progress) and self._told_progress is None:
+                self._restart(self._all_rows)  # the first episodes began before it knew
+            self._told_progress = standing.progress
         if not self.policy.stochastic:
             ladder = epsilon_ladder(self._settings, standing)  # on-policy, not all of `actors.envs` may be in play
             self.epsilons = Epsilons._make(
@@ -111,6 +123,8 @@ class Actor:
                 result = result._replace(ended=result.ended | going_on, truncated=result.truncated | going_on)
             kept = self._seating.to_learn_from(result) if self._seating else result
             self._builder.add(moving, observations, states, step, kept)
+            if self._hindsight:
+                self._outbox += self._hindsight.add(observations, step, result)
             (self._seating or self._scoreboard).count(moving, result, self.epsilons, self.steps - self._reported_steps)
             self._observations[moving] = result.observations
             if step.state is not None and states.size:

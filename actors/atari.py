@@ -119,6 +119,9 @@ class AtariGames:
         """Return a game's whole screen in colour."""
         return self._emulators[row].getScreenRGB()
 
+    def set_progress(self, share: float) -> bool:
+        return False
+
     def close(self) -> None:
         self._emulators = []
 

@@ -1,6 +1,5 @@
 """A batched simulator, as Gymnasium's `VectorEnv`. Everything that it returns is checked and copied as whole arrays."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -18,7 +17,7 @@ from brickyard.core.errors import BadInput
 from brickyard.core.settings import MAX_ROWS, EnvSettings
 from brickyard.core.spaces import Spaces
 from brickyard.core.stalls import calls_the_environment
-from brickyard.core.tensors import device_of, on_host
+from brickyard.core.tensors import device_of, on_device, on_host
 
 INTERFACE = (
     "reset(*, seed, options) must return (observations, info), and step(actions) must return "
@@ -82,7 +81,7 @@ class BatchedEnvironments(CheckedEnvironments):
     def reset(self, seed: Seed) -> np.ndarray:
         every = {"reset_mask": self._all.copy()} if self._was_reset and self._mode is AutoresetMode.DISABLED else None
         observation, info = self._reset(seed, None if seed is not None else every)
-        if not self._was_reset and self._uses_masks and not self._plain.bounds:
+        if not self._was_reset and self._uses_masks and not self._plain.is_continuous:
             source = batch_mask_source(self._env, info, self._id)
             self.spaces = self._plain.masked(source) if source else self._plain
         self._was_reset, self._acting, self._lengths[:] = True, self._all, 0
@@ -98,7 +97,7 @@ class BatchedEnvironments(CheckedEnvironments):
             raise BadInput(
                 f"the policy chose {spaces.legal(actions)[~allowed][0]}, which the mask of {self._id} forbids"
             )
-        observation, rewards, terminated, truncated, info = self._step(spaces.legal(actions))
+        observation, rewards, terminated, truncated, info = self._step(spaces.nest(spaces.legal(actions)))
         scores = rewards = self._column("rewards", rewards, np.float64)
         if self._scorer:
             scores = sum(self._column("rewards", each, np.float64) for each in self._scorer.rewards)  # type: ignore[assignment]
@@ -149,10 +148,10 @@ class BatchedEnvironments(CheckedEnvironments):
         return on_host(observation), info
 
     @calls_the_environment
-    def _step(self, actions: np.ndarray) -> tuple[Any, ...]:
+    def _step(self, actions: Any) -> tuple[Any, ...]:
         if self._scorer:
             self._scorer.rewards.clear()
-        sent = actions if self._device is None else sys.modules["torch"].as_tensor(actions, device=self._device)
+        sent = actions if self._device is None else on_device(actions, self._device)
         observation, *others = self._checked(self._env.step(sent), 5)
         return on_host(observation), *others
 

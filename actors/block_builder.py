@@ -50,6 +50,14 @@ class Log(NamedTuple):
     columns: tuple[np.ndarray, ...]
 
 
+class Outcomes(NamedTuple):
+    """What N actions led to."""
+
+    frames: np.ndarray
+    rewards: np.ndarray
+    terminal: np.ndarray
+
+
 class Runs(NamedTuple):
     """R runs of N steps in all, end to end and sorted by row."""
 
@@ -83,7 +91,7 @@ class BlockBuilder:
         """`estimate` returns the errors of new steps, which set their first priorities."""
         self._spec, self._codec, self._dtypes = spec, spec.codec(), (spec.step_dtype, spec.segment_dtype)
         uses_priorities = isinstance(spec.data, Transitions) and spec.settings.replay.priority_exponent
-        self._estimate = estimate if uses_priorities else None
+        self._estimate = estimate if uses_priorities and not spec.relabels_goals else None
         self._action_dtype = action_column(spec.spaces).dtype
         self._octaves = np.zeros((2, OCTAVES), np.int64)  # the rewards so far, counted by their sizes
         self._log: list[Log] = []
@@ -116,6 +124,21 @@ class BlockBuilder:
         self._log.append(
             Log(self._rows[rows], result.acted, opens, observations.compress(opens, 0), *outcome, states, columns)
         )
+
+    def of_runs(self, observations: np.ndarray, lengths: np.ndarray, step: Step, outcomes: Outcomes) -> Block:
+        """Return a block of whole runs that were not played step by step. Nothing else may have been logged.
+
+        `observations` has the first of each run, and the other arrays have all the runs' steps end to end.
+        """
+        count, within = int(lengths.sum()), spans(0, lengths)
+        columns = tuple(np.array(step.columns[column.name], column.dtype) for column in self._spec.columns)
+        begun = self._rows[:1].repeat(count), np.ones(count, bool), within == 0, observations
+        played = outcomes.frames, step.actions.astype(self._action_dtype), outcomes.rewards, outcomes.terminal
+        ended, states = within == lengths.repeat(lengths) - 1, np.zeros((count, self._spec.state_size), np.float32)
+        self._log = [Log(*begun, *played, ended, states, columns)]
+        block = self.cut(everything=True)
+        assert block
+        return block
 
     def cut(self, everything: bool = False) -> Block | None:
         """Return a block of the segments that are complete, or None if there are none.
@@ -215,9 +238,10 @@ class BlockBuilder:
         """Return the n of the n-step returns. It drops to 1 once some penalties prove far larger than other rewards.
 
         A longer sum charges an action with the cost of the exploratory actions after it. One crash at -100,000 would
-        then hide every difference between the ordinary rewards.
+        then hide every difference between the ordinary rewards. It is also 1 with goals in hindsight, as the later
+        actions were chosen for another goal.
         """
-        n_step = self._spec.data.n_step
+        n_step = 1 if self._spec.relabels_goals else self._spec.data.n_step
         if n_step == 1 or not self._spec.settings.network.normalise_rewards:
             return n_step
         self._octaves += count_by_octave(rewards)

@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
+from brickyard.actors.making import find_methods
 from brickyard.actors.masks import MASK_KEY
 from brickyard.actors.time_step import Environments
 from brickyard.core.errors import BadInput, NonFinite
@@ -73,6 +74,18 @@ class CheckedEnvironments(Environments):
         raise NotImplementedError
 
     @calls_the_environment
+    def ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Return `function(self, *arguments)`. Unlike a direct call, this also works through a helper process."""
+        return function(self, *arguments)
+
+    @calls_the_environment
+    def set_progress(self, share: float) -> bool:
+        methods = [method for env in self.envs for method in find_methods(env, "set_progress")]
+        for method in methods:
+            method(share)
+        return bool(methods)
+
+    @calls_the_environment
     def close(self) -> None:
         self._closing.close()
 
@@ -131,5 +144,5 @@ class CheckedEnvironments(Environments):
         return BadInput(f"{self._id} gave an action mask that allows nothing, and the episode has not ended")
 
     def _refuse_late_masks(self, info: Any) -> None:
-        if self._uses_masks and not self.spaces.bounds and isinstance(info, dict) and MASK_KEY in info:
+        if self._uses_masks and not self.spaces.is_continuous and isinstance(info, dict) and MASK_KEY in info:
             raise BadInput(f"{self._id} must give info[{MASK_KEY!r}] at a reset too; or set env.action_masks = false")

@@ -45,14 +45,14 @@ class GymnasiumEnvironments(CheckedEnvironments):
         self._scorers = [next((each for each in layers(env) if isinstance(each, Scorer)), None) for env in self.envs]
         self._guards: dict[int, list[MaskGuard]] = {}
         self._masks = [np.empty(0, bool)] * count
-        self._last_infos: list[Any] = [{}] * count  # from each copy's latest step
+        self.last_infos: list[Any] = [{}] * count  # from each copy's latest step
         self._all, self._no_infos = np.ones(count, bool), np.empty((count, 0))
 
     def exact_numbers(self) -> np.ndarray:
         return self._plain.exact_numbers(self.last_observation)
 
     def info_names(self) -> list[str]:
-        return list(numbers_in(self._last_infos[0]))
+        return list(numbers_in(self.last_infos[0]))
 
     def reset(self, seed: Seed) -> np.ndarray:
         seeds = (
@@ -71,7 +71,7 @@ class GymnasiumEnvironments(CheckedEnvironments):
             result = self.envs[env].reset() if seed is None else self.envs[env].reset(seed=seed)
             if not (isinstance(result, tuple | list) and len(result) == 2):
                 raise TypeError(f"reset returned a {type(result).__name__}")
-            if not self._was_reset and self._uses_masks and not self._plain.bounds:
+            if not self._was_reset and self._uses_masks and not self._plain.is_continuous:
                 source = mask_source(self.envs[env], result[1])
                 self.spaces = self._plain.masked(source) if source else self._plain
             if self.spaces.masks and env not in self._guards:
@@ -87,6 +87,7 @@ class GymnasiumEnvironments(CheckedEnvironments):
     def step(self, actions: np.ndarray, which: np.ndarray | None = None) -> TimeStep:
         envs, legal = range(self.rows) if which is None else which.tolist(), self.spaces.legal(actions)
         sent = map(np.array, legal) if self.spaces.bounds or self.spaces.choices else legal.tolist()
+        sent = map(self.spaces.nest, legal) if self.spaces.action_parts else sent
         seen, *columns = zip(*map(self._step, envs, actions, sent), strict=True)
         frames, (scores, rewards, over, out_of_time) = self._finite(np.array(seen)), np.array(columns)
         self._check_finite_rewards(rewards, scores)
@@ -128,7 +129,7 @@ class GymnasiumEnvironments(CheckedEnvironments):
         if scorer and None not in (own := list(map(one_number, scorer.rewards))):  # a wrapper may merge several steps
             score = sum(filter(None, own))
         flags = self._flag("terminated", terminated), self._flag("truncated", truncated)
-        self._last_infos[env] = info
+        self.last_infos[env] = info
         return self._frame(env, observation, info, *flags), score, reward, *flags
 
     def _frame(self, env: int, observation: Any, info: Any, terminated: float = 0, truncated: float = 0) -> np.ndarray:
@@ -170,7 +171,7 @@ class GymnasiumEnvironments(CheckedEnvironments):
         return np.ones(self.spaces.outputs, bool)
 
     def _numbers(self, env: int) -> list[float]:
-        found = numbers_in(self._wanted(self._last_infos[env]))
+        found = numbers_in(self._wanted(self.last_infos[env]))
         return [found.get(key, np.nan) for key in self._info_keys]
 
     def _check_interface(self) -> None:

@@ -39,7 +39,7 @@ def epsilon_ladder(settings: Settings, standing: Standing) -> Epsilons:
     exploring quarter of all environments counts towards the score, unless they all have the same epsilon.
     """
     base, alpha, envs = settings.exploration.epsilon_base, settings.exploration.epsilon_alpha, settings.actors.envs
-    rank, actors, steps, updates = standing
+    rank, actors, steps, updates, _ = standing
     top = actors * envs - 1
     mine = rank + actors * np.arange(envs)
     final = base ** (1 + alpha * mine / max(top, 1))

@@ -11,6 +11,8 @@ Policies = str | Mapping[str, str]  # a value of `agents.policies`
 
 def group_agents(own: dict[str, Spaces], policies: Policies, state_size: int, take_turns: bool) -> Agents:
     """Return the `Agents` that have these spaces, by their names, and that play by these policies."""
+    if nesting := next((agent for agent, spaces in own.items() if spaces.action_parts), None):
+        raise BadInput(f"{nesting} has a Dict or Tuple action, which only a single agent can have")
     named = _policy_names(own, policies)
     leaders: dict[str, str] = {}  # the first agent of each policy
     for agent, policy in named.items():

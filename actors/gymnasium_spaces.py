@@ -16,6 +16,7 @@ from brickyard.core.errors import BadInput
 from brickyard.core.spaces import (
     SMALLEST_ENCODED_SIDE,
     UNBOUNDED,
+    ActionPart,
     Bounds,
     Choices,
     Image,
@@ -113,6 +114,8 @@ def _as_image(space: Space) -> ImageShape | None:
 
 def describe_actions(space: Space, env_id: str) -> dict[str, Any]:
     """Return the fields of `Spaces` that describe this action space."""
+    if isinstance(space, Dict | Tuple):
+        return _describe_nested(space, env_id)
     if isinstance(space, Discrete):
         return {"actions": int(space.n), "first_action": int(space.start)}
     if isinstance(space, Box) and np.issubdtype(space.dtype, np.floating):
@@ -126,10 +129,38 @@ def describe_actions(space: Space, env_id: str) -> dict[str, Any]:
         starts = _numbers(space.low)
         counts = tuple(high - low + 1 for low, high in zip(starts, _numbers(space.high), strict=True))
     else:
-        raise BadInput(f"actions must be Discrete, MultiDiscrete, MultiBinary or a Box, and {env_id} has {space}")
+        raise BadInput(
+            f"actions must be Discrete, MultiDiscrete, MultiBinary or a Box, or a Dict or Tuple of those, "
+            f"and {env_id} has {space}"
+        )
     if not 0 < len(counts) * max(counts, default=0) <= MAX_OPTIONS:
         raise BadInput(f"{env_id} has the actions {space}; choices times their options must be 1 to {MAX_OPTIONS:,}")
     return {"actions": len(counts), "choices": Choices(tuple(space.shape), str(space.dtype), counts, starts)}
+
+
+def _describe_nested(space: Dict | Tuple, env_id: str) -> dict[str, Any]:
+    """Describe a nested action as all its choices, followed by all its continuous numbers."""
+    found = [(path, leaf, describe_actions(leaf, env_id)) for path, leaf in leaves(space)]
+    if not found:
+        raise BadInput(f"the action space of {env_id} is empty: {space}")
+    nothing: tuple[Any, ...] = ()
+    counts = starts = low = high = nothing
+    places = {}
+    for path, _, own in sorted(found, key=lambda each: "bounds" in each[2]):
+        places[path] = len(counts) + len(low)
+        if bounds := own.get("bounds"):
+            low, high = low + bounds.low, high + bounds.high
+        else:
+            choices = own.get("choices") or Choices((), "", (own["actions"],), (own["first_action"],))
+            counts, starts = counts + choices.counts, starts + choices.starts
+    return {
+        "actions": len(counts) + len(low),
+        "choices": Choices((len(counts),), "int64", counts, starts) if counts else None,
+        "bounds": Bounds((len(low),), "float64", low, high) if low else None,
+        "action_parts": tuple(
+            ActionPart(path, leaf.shape or (), str(leaf.dtype), places[path]) for path, leaf, _ in found
+        ),
+    }
 
 
 def _numbers(values: Any) -> tuple[Any, ...]:

@@ -56,6 +56,12 @@ class EnvironmentsElsewhere:
     def restart(self, rows: np.ndarray) -> np.ndarray:
         return self._call("restart", rows)
 
+    def ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self._call("ask", function, *arguments)
+
+    def set_progress(self, share: float) -> bool:
+        return self._call("set_progress", share)
+
     def close(self) -> None:
         self._pipe.close()
         try:

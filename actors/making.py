@@ -3,7 +3,7 @@
 import copy
 import inspect
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, SupportsFloat
@@ -11,7 +11,7 @@ from typing import Any, SupportsFloat
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
-from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.wrappers import NormalizeReward, TimeLimit, vector
 
 from brickyard.actors import envpool_tasks
@@ -115,6 +115,15 @@ def layers(env: Any) -> Iterator[Any]:
     yield env
 
 
+def find_methods(env: Any, name: str) -> list[Callable[..., Any]]:
+    """Return the outermost method of this name, or one that calls it in each copy of a batch; or none."""
+    stack = [*layers(env), getattr(env, "unwrapped", env)]  # PettingZoo's wrappers are no layers
+    if methods := [method for layer in stack if callable(method := getattr(layer, name, None))]:
+        return methods[:1]
+    has_copies = isinstance(core := stack[-1], SyncVectorEnv | AsyncVectorEnv)
+    return [partial(core.call, name)] if has_copies and core.call("has_wrapper_attr", name)[0] else []
+
+
 def users_wrapper_has(wrapper: gymnasium.Wrapper | VectorWrapper, method: str) -> bool:
     """Return whether a wrapper's method is neither Gymnasium's nor ours, and so might do anything."""
     return not getattr(getattr(type(wrapper), method), "__module__", "").startswith(("gymnasium.", __name__))
@@ -141,6 +150,13 @@ def for_another_maker(settings: EnvSettings, is_new: bool = False) -> EnvSetting
         if (takes_any or key in parameters or key == "max_episode_steps") and key not in fixed
     }
     return replace(settings, kwargs=kwargs)
+
+
+def variant_of(settings: EnvSettings, changes: Mapping[str, Any]) -> EnvSettings:
+    """Return the environment that an `evaluation.env` describes. Another id drops the arguments that it lacks."""
+    if changes.get("id", settings.id) != settings.id:
+        settings = for_another_maker(replace(settings, id=changes["id"]), is_new=True)
+    return settings.varied(changes)
 
 
 def fixed_arguments(env_id: str) -> dict[str, Any]:

@@ -120,7 +120,7 @@ class MaskGuard(gymnasium.Wrapper):
 
     def step(self, action: Any, *arguments: Any, **options: Any) -> Any:
         sent, self._sent = self._sent, None
-        if self._is_checking and not np.array_equal(action, sent) and not self._allows(action):
+        if self._is_checking and action is not sent and not _are_equal(action, sent) and not self._allows(action):
             raise BadInput(
                 f"{self._culprit} passed on the action {action}, which the mask beneath it forbids; "
                 "a wrapper that changes or repeats actions must keep to that mask"
@@ -133,8 +133,12 @@ class MaskGuard(gymnasium.Wrapper):
         if source := mask_source(self.env, self._latest[1]):
             with suppress(TypeError, ValueError, IndexError):  # a mask of another shape is meant for the outside
                 mask = self._guarded.as_mask(read_mask(source, self.env, *self._latest))
-                return bool(self._guarded.allows(mask, np.ravel(action) - self._guarded.first_actions))
+                return bool(self._guarded.allows(mask, self._guarded.as_actions(action, 1)[0]))
         return True
+
+
+def _are_equal(action: Any, other: Any) -> bool:
+    return not isinstance(action, Mapping | tuple) and np.array_equal(action, other)
 
 
 def guard_masks(env: gymnasium.Env, env_id: str, first: tuple[Any, Any]) -> list[MaskGuard]:
@@ -144,7 +148,7 @@ def guard_masks(env: gymnasium.Env, env_id: str, first: tuple[Any, Any]) -> list
         if isinstance(wrapper, gymnasium.Wrapper) and may_change_actions(wrapper):
             with suppress(BadInput):  # beneath it are actions that no mask can describe
                 beneath = Spaces((), 1, "float32", **describe_actions(wrapper.env.action_space, env_id))
-                if not beneath.bounds:
+                if not beneath.is_continuous:
                     wrapper.env = guard = MaskGuard(wrapper, beneath, env_id, first)
                     guards.append(guard)
     return guards

@@ -43,4 +43,7 @@ class Environments(Protocol):
     def restart(self, rows: np.ndarray) -> np.ndarray:
         """Abandon these rows' episodes, and return the first observations of their next ones."""
 
+    def set_progress(self, share: float) -> bool:
+        """Tell an environment with a curriculum how much of the run is done. Return whether it has one."""
+
     def close(self) -> None: ...

@@ -48,7 +48,7 @@ class Kuhn(AECEnv):
         self.agents, self.agent_selection = list(self.possible_agents), "first"
         self.rewards, self._cumulative_rewards = dict.fromkeys(self.agents, 0.0), dict.fromkeys(self.agents, 0.0)
         self.terminations, self.truncations = dict.fromkeys(self.agents, False), dict.fromkeys(self.agents, False)
-        self.infos = {agent: {} for agent in self.agents}
+        self.infos: dict[str, dict] = {agent: {} for agent in self.agents}
 
     def step(self, action: Any) -> None:
         if self.terminations[self.agent_selection]:

@@ -82,6 +82,9 @@ class Sides:
         never, infos = np.zeros_like(ended), np.empty((len(envs), 0))
         return TimeStep(observations, frames, rewards, rewards, ended, ended, never, ~never, infos)
 
+    def set_progress(self, share: float) -> bool:
+        return False
+
     def close(self) -> None:
         """Do nothing, as there is nothing to release."""
 

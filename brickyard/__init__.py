@@ -14,14 +14,16 @@ from brickyard.core.errors import BadInput, RunFailed
 if TYPE_CHECKING:
     from brickyard.algorithms.base import Algorithm, Batch, Loss, SequenceBatch, Trajectories
     from brickyard.algorithms.batch_pg import BatchPG
+    from brickyard.algorithms.bc import BC
     from brickyard.algorithms.dqn import DQN
+    from brickyard.algorithms.offline import IQL
     from brickyard.algorithms.ppo import PPO
     from brickyard.algorithms.r2d2 import R2D2
     from brickyard.algorithms.reinforce import Reinforce
     from brickyard.algorithms.returns import discounted_sums
     from brickyard.algorithms.sac import SAC
-    from brickyard.api.functions import TrainedRun, evaluate, resume, train
-    from brickyard.core.data import Episodes, Rollouts, Sequences, Transitions
+    from brickyard.api.functions import TrainedRun, evaluate, record, resume, train
+    from brickyard.core.data import Episodes, Logged, Rollouts, Sequences, Transitions
     from brickyard.core.settings import AlgorithmSettings, setting
     from brickyard.core.spec import RunSpec
     from brickyard.networks.heads import Network, PolicyNetwork, QNetwork
@@ -34,7 +36,9 @@ os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 __version__ = "0.4.0"
 __all__ = [
+    "BC",
     "DQN",
+    "IQL",
     "PPO",
     "R2D2",
     "SAC",
@@ -46,6 +50,7 @@ __all__ = [
     "Episodes",
     "EpsilonGreedy",
     "Exploration",
+    "Logged",
     "Loss",
     "Network",
     "Policy",
@@ -66,6 +71,7 @@ __all__ = [
     "discounted_sums",
     "evaluate",
     "load_policy",
+    "record",
     "resume",
     "setting",
     "train",
@@ -74,14 +80,16 @@ __all__ = [
 _HOMES = {
     "algorithms.base": ("Algorithm", "Batch", "Loss", "SequenceBatch", "Trajectories"),
     "algorithms.batch_pg": ("BatchPG",),
+    "algorithms.bc": ("BC",),
+    "algorithms.offline": ("IQL",),
     "algorithms.dqn": ("DQN",),
     "algorithms.ppo": ("PPO",),
     "algorithms.r2d2": ("R2D2",),
     "algorithms.reinforce": ("Reinforce",),
     "algorithms.returns": ("discounted_sums",),
     "algorithms.sac": ("SAC",),
-    "api.functions": ("TrainedRun", "evaluate", "resume", "train"),
-    "core.data": ("Episodes", "Rollouts", "Sequences", "Transitions"),
+    "api.functions": ("TrainedRun", "evaluate", "record", "resume", "train"),
+    "core.data": ("Episodes", "Logged", "Rollouts", "Sequences", "Transitions"),
     "core.settings": ("AlgorithmSettings", "setting"),
     "core.spec": ("RunSpec",),
     "networks.heads": ("Network", "PolicyNetwork", "QNetwork"),

@@ -14,13 +14,13 @@ import brickyard
 Rule = Callable[..., np.ndarray]
 
 
-def play(shop: Shop, rule: Rule, episodes: int) -> tuple[float, float]:
+def play(shop: Shop, act: Rule, episodes: int) -> tuple[float, float]:
     """The mean cost and fill rate. Every rule meets the same weeks."""
     costs, fill_rates = np.zeros(episodes), []
     for episode in range(episodes):
         observation, ended = shop.reset(seed=episode)[0], False
         while not ended:
-            observation, reward, _, ended, info = shop.step(rule(observation, mask=shop.action_masks()))
+            observation, reward, _, ended, info = shop.step(act(observation, mask=shop.action_masks()))
             costs[episode] -= reward
         fill_rates.append(info["fill_rate"])
     return float(costs.mean()), float(np.mean(fill_rates))
@@ -31,6 +31,11 @@ def order_up_to(levels: np.ndarray, observation: Any, mask: np.ndarray) -> np.nd
     position, (s, big_s) = observation["stock"] + observation["on_order"].sum(0), levels
     wanted = np.round((big_s - position) / PALLET) * (position <= s).any()
     return wanted.clip(0, mask.sum(1) - 1).astype(int)
+
+
+def rule(observation: Any, mask: np.ndarray) -> np.ndarray:
+    """The shop's present rule, whose levels nobody has tuned."""
+    return order_up_to(np.array([4 * PALLET, 7 * PALLET]), observation, mask)
 
 
 def best_levels(shop: Shop) -> np.ndarray:
@@ -51,6 +56,6 @@ def best_levels(shop: Shop) -> np.ndarray:
 
 if __name__ == "__main__":
     rules = {"agent": brickyard.load_policy(sys.argv[1]).act, "(s, S) rule": partial(order_up_to, best_levels(Shop()))}
-    for name, rule in rules.items():
-        cost, fill_rate = play(Shop(testing=True), rule, 100)
+    for name, act in rules.items():
+        cost, fill_rate = play(Shop(testing=True), act, 100)
         print(f"{name}: cost {cost:,.0f} in 13 weeks, fill rate {fill_rate:.1%}")

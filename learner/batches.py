@@ -12,7 +12,7 @@ from torch import Tensor
 from brickyard.algorithms.base import Batch, SequenceBatch, Trajectories
 from brickyard.core import blocks
 from brickyard.core.errors import BadInput
-from brickyard.core.messages import Dequeued, PriorityUpdate, Sample, SequenceSample
+from brickyard.core.messages import LOGS, Dequeued, PriorityUpdate, Sample, SequenceSample
 from brickyard.core.ragged import firsts, joined, sizes
 from brickyard.core.spec import RunSpec
 from brickyard.learner.decoder import NEXT, NOW, Decoder, prepare_segments, slice_lengths, upload
@@ -59,6 +59,7 @@ class Draw:
 
     def __init__(self, samples: Sequence[Sample | SequenceSample], spec: RunSpec, random: np.random.Generator) -> None:
         self._replay = spec.settings.replay
+        self.has_play = samples[0].shard != LOGS  # a sample from the logs comes last
         self._keys = [(sample.shard, sample.keys) for sample in samples]
         probabilities = np.concatenate([sample.probabilities for sample in samples])
         # A stratified draw comes sorted by age, so it is shuffled before it is split into batches.
@@ -72,14 +73,14 @@ class Draw:
 
     def priority_updates(self, errors: np.ndarray) -> list[PriorityUpdate]:
         """Return each shard's new priorities, given the errors of all the batches, concatenated in order."""
-        if not self._replay.priority_exponent:
+        if not self._replay.priority_exponent or not self.has_play:
             return []
         if errors.size != self._order.size:
             raise BadInput("a Loss must have one error for each sample, or none with replay.priority_exponent = 0")
         as_sampled = np.empty(errors.size)
         as_sampled[self._order.ravel()] = blocks.priorities(errors, self._replay.priority_exponent)
-        parts = np.split(as_sampled, len(self._keys))
-        return [PriorityUpdate(shard, keys, part) for (shard, keys), part in zip(self._keys, parts, strict=True)]
+        parts = np.split(as_sampled, np.cumsum([len(keys) for _, keys in self._keys[:-1]], dtype=int))
+        return [PriorityUpdate(*own, part) for own, part in zip(self._keys, parts, strict=True) if own[0] != LOGS]
 
 
 class SampledBatches(Draw):
@@ -91,6 +92,9 @@ class SampledBatches(Draw):
         steps = joined([sample.steps for sample in samples])
         batched, added, weights = steps.take(self._order), _added_columns(spec), self._weights
         columns = batched["action"], batched["reward"], batched["discount"], weights, *(batched[name] for name in added)
+        if spec.draws_from_logs:
+            logged = np.concatenate([np.full(len(each.keys), each.shard == LOGS, np.float32) for each in samples])
+            columns, added = (*columns, logged[self._order]), (*added, "logged")
         self._columns, self._batch = [upload(column, device) for column in columns], _batch_with(Batch, added)
 
         if not spec.compressed:

@@ -1,5 +1,6 @@
 """The learner, which owns the device and the optimisers, and leaves the mathematics to the algorithm."""
 
+import math
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from brickyard.learner.batches import Batches, unpack
 from brickyard.learner.fast_step import fastest_step
 from brickyard.learner.graph import GradientStep
 from brickyard.learner.hardware import Hardware, cpu_threads
+from brickyard.learner.logged import LoggedSteps
 from brickyard.learner.optimizers import SCHEDULES, Optimizers
 from brickyard.learner.warm_up import CriticWarmUp
 from brickyard.networks.heads import Network
@@ -60,7 +62,10 @@ class Learner:
         span = settings.average_updates if spec.data.max_lag is None else 0
         acting = self.algorithm.make_policy().network
         self._average = average.WeightAverage(acting, span)
-        warm_up_updates = self.algorithm.critic_warmup_updates if spec.settings.start_from else 0
+        warm_up_updates = self.algorithm.critic_warmup_updates if spec.has_new_critic else 0
+        self._logs: LoggedSteps | None = None
+        self._half_life = self.algorithm.imitation_half_life_updates * spec.draws_from_logs
+        self._imitation_weight = torch.ones((), device=hardware.device)  # a tensor, which a trace does not freeze
         self._warm_up = CriticWarmUp(acting, warm_up_updates)
         self._pool = pool.Pool(spec.settings.agents, spec.random(incarnation)) if spec.has_pool else None
         self._work: Generator[None, None, list[PriorityUpdate]] | None = None
@@ -74,8 +79,15 @@ class Learner:
         self.version = Version(incarnation, 0)
         self.stopwatch = Stopwatch(clock)
 
-    def unpack(self, replies: list[Any], random: np.random.Generator) -> Batches:
-        """Upload the replay's replies as batches. Called from another thread, a GPU upload overlaps the updates."""
+    def unpack(self, replies: list[Any], random: np.random.Generator, most_batches: float = math.inf) -> Batches:
+        """Upload the replay's replies as batches. Called from another thread, a GPU upload overlaps the updates.
+
+        As many samples again are drawn from any logs. With no replies, up to `most_batches` come from those alone.
+        """
+        if self._logs:
+            chances, settings = [reply.probabilities for reply in replies], self._spec.settings.learner
+            count = sum(map(len, chances)) or int(min(most_batches, settings.batches_per_request)) * settings.batch_size
+            replies = [*replies, self._logs.sample(count, np.median(np.concatenate(chances or [[1]])), random)]
         if self._uploads is None:
             return unpack(replies, self._spec, self.hardware.device, random)
         with torch.cuda.stream(self._uploads):
@@ -122,8 +134,9 @@ class Learner:
         offered = self._pool.offer() if self._pool and self._pool.members else {}
         return self._serialise(self._acting_weights() | offered)
 
-    def begin(self, state: bytes | None, weights: bytes | None) -> None:
-        """Go on from a checkpoint's `state`; or else start from another run's `weights`, if there are any."""
+    def begin(self, state: bytes | None, weights: bytes | None, logs: bytes | None = None) -> None:
+        """Go on from a checkpoint's `state`; or else start from another run's `weights`. `logs` is a packed block."""
+        self._logs = LoggedSteps(logs, self._spec) if logs else None
         if state:
             self.restore(state)
         elif weights:
@@ -168,6 +181,8 @@ class Learner:
         """Learn from all the batches, yielding after each minibatch, and return the new priorities."""
         self._normalise(batches)
         self._warm_up.begin(self.version.update)
+        if self._half_life and batches.has_play:  # type: ignore[union-attr]
+            self._imitation_weight.fill_(0.5 ** (self.version.update / self._half_life))
         updates: list[list[Result]] = []
         for data in map(self.stopwatch.timing("decoding")(batches.decode), range(len(batches))):
             updates.append([])
@@ -215,6 +230,10 @@ class Learner:
     def _backward(self, batch: Any, share: float | None = None) -> Tensor:
         """Compute the loss's gradient, or add `share` of it to the gradient so far. Return the row for a `Result`."""
         loss = self.algorithm.loss(batch)
+        if self._half_life:
+            imitation = (batch.logged * self.algorithm.imitation(batch)).mean()
+            value = loss.value + self._imitation_weight * imitation
+            loss = loss._replace(value=value, logs={**loss.logs, "imitation_loss": imitation})
         if share is None:
             self._optimizers.zero_grad()
         (loss.value if share is None else share * loss.value).backward()

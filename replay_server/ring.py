@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from brickyard.core.blocks import Block, segment_dtype
-from brickyard.core.ragged import as_opaque, firsts, sizes, slices, spans
+from brickyard.core.blocks import Block, patches_of, segment_dtype
+from brickyard.core.ragged import as_opaque, firsts, sizes, spans
 from brickyard.replay_server.sum_tree import SumTree
 
 SEGMENT_OVERHEAD_BYTES = 48  # the header of a bytes object, plus the allocator's own overhead
@@ -77,16 +77,8 @@ class Ring:
         else:
             slots, keys, probabilities = self._draw(count, random)
         steps = self._steps.take(slots)  # for structured arrays, several times as fast as indexing
-        if not self._patch_bytes:
-            return keys, probabilities, steps, b""
-        starts, ends = (
-            np.stack(bounds, 1, dtype=np.int64).ravel() * self._patch_bytes
-            for bounds in (
-                (np.zeros(count, np.int64), steps["start"], steps["next_start"]),
-                (steps["key_end"], steps["end"], steps["next_end"]),
-            )
-        )
-        return keys, probabilities, steps, b"".join(slices(self._patches[slots].repeat(3), starts, ends))
+        patches = patches_of(steps, self._patches[slots], self._patch_bytes) if self._patch_bytes else b""
+        return keys, probabilities, steps, patches
 
     def reprioritise(self, keys: np.ndarray, priorities: np.ndarray) -> int:
         """Set new priorities for these keys, and return how many of the keys had already been evicted."""

@@ -14,7 +14,7 @@ def examples(tmp_path, monkeypatch):
     shutil.copytree(Path(__file__).parents[1] / "examples", tmp_path, dirs_exist_ok=True)
     monkeypatch.syspath_prepend(tmp_path)
     yield
-    for name in ("stock", "compare", "tune", "nim", "play_nim"):
+    for name in ("stock", "compare", "tune", "nim", "play_nim", "from_csv"):
         sys.modules.pop(name, None)
 
 
@@ -53,3 +53,17 @@ def test_nim_is_learnt_perfectly_and_a_person_can_play_the_export(cli, monkeypat
     play_nim.play("nim.onnx")
     output = capsys.readouterr().out
     assert output.endswith("It wins.\n") and "not a legal move" in output
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_csv_log_becomes_a_dataset_whose_rule_is_cloned(tmp_path, monkeypatch):
+    import from_csv
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    inside = np.random.default_rng(0).uniform(15, 20, (30, 24))
+    rows = [f"{day},{now},5,{20 - now},1\r\n" for day, hours in enumerate(inside) for now in hours]
+    Path("log.csv").write_text("day,inside,outside,power,cost\r\n" + "".join(rows), "utf-8-sig", newline="")
+    from_csv.convert("log.csv", "heater/log-v0")
+    run = brickyard.train("bc", data="heater/log-v0", updates=500, settings={"network.mlp_widths": [32]})
+    assert run.status["held_out_error"] < 0.02
+    assert run.policy.act([17, 5]) == pytest.approx([3], abs=0.1)

@@ -104,6 +104,8 @@ class Algorithm(nn.Module):
     settings_class: ClassVar[type[AlgorithmSettings]] = AlgorithmSettings
     accumulates_gradients: ClassVar[bool] = False  # if true, the optimisers step once per update, not per minibatch
     critic_warmup_updates: ClassVar[int] = 0  # after `start_from`, the policy is frozen for this many updates
+    pretraining_updates: ClassVar[int] = 0  # on the logs alone, if the run has any, before play begins
+    imitation_half_life_updates: ClassVar[int] = 0  # of the weight of `imitation`; with 0 that is never used
     # Set this if `loss` does the same tensor operations each time. It may then be recorded, and replayed far faster.
     static_step: bool = False
     settings: Any
@@ -165,6 +167,14 @@ class Algorithm(nn.Module):
         """Return the loss of one minibatch."""
         raise NotImplementedError("an algorithm needs loss(batch), which returns a brickyard.Loss")
 
+    def imitation(self, batch: Any) -> Tensor:
+        """Return a loss [B] that is least if the policy takes each sample's action.
+
+        In a run with logs it is added for the logged samples, with a weight that fades. That keeps the policy near the
+        logs until its values can be trusted.
+        """
+        raise NotImplementedError("an algorithm with imitation_half_life_updates needs imitation(batch)")
+
     def after_update(self, updates: int) -> None:
         """Called after each update with the count of updates so far. It must change tensors only in place."""
 
@@ -179,7 +189,7 @@ class Algorithm(nn.Module):
         if settings.schedule != "constant":  # a CUDA graph or a trace would freeze a float
             options["lr"] = torch.tensor(options["lr"], device=moved[0].device)
         if settings.optimizer == "adam":
-            options |= {"weight_decay": settings.weight_decay, "decoupled_weight_decay": True}
+            options |= {"weight_decay": settings.weight_decay or 0, "decoupled_weight_decay": True}
             return torch.optim.Adam(moved, fused=True, capturable=moved[0].is_cuda, **options)
         optimizer = torch.optim.RMSprop(
             moved, alpha=0.95, centered=True, foreach=True, capturable=moved[0].is_cuda, **options

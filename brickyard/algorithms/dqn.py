@@ -33,7 +33,7 @@ from brickyard.networks.masking import legal_outputs
 from brickyard.networks.policies import EpsilonGreedy, Policy
 from brickyard.networks.value_scale import ValueScale
 
-OUTLIER = 3.0  # in root mean squares of a batch's errors
+MARGIN = 0.1  # in units of reward: imitation keeps a logged action ahead of the others by a few times this
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class DQNSettings(AlgorithmSettings):
     double_q: bool = setting(False, "The online network picks the next action and the target network scores it.")
     loss: Literal["huber", "mse"] = setting(
         "huber",
-        "The penalty on the TD error. With `network.normalise_rewards`, `huber` caps only outliers.",
+        "The penalty on the TD error. With `network.normalise_rewards`, `huber` spares rewards and terminations.",
     )
     target_period_updates: int = setting(500, "Updates between copies to the target network.", ge=1)
     averaged_targets: int = setting(
@@ -75,14 +75,13 @@ def huber(errors: Tensor, limit: Tensor | float) -> Tensor:
     return capped * (errors - capped / 2)
 
 
-def huber_limits(errors: Tensor, rewards: Tensor) -> Tensor:
-    """Return the limits [B, 1, 1] of Huber's penalty for errors [B, 1, 1] and rewards [B, 1] in the same unit.
+def huber_limits(rewards: Tensor, discounts: Tensor) -> Tensor:
+    """Return the limits [B, 1] of Huber's penalty, given the rewards [B, 1] in the errors' unit and the discounts.
 
-    A cap pulls the Q-values from the targets' mean towards their median. So it spares what is usual in this batch, and
-    a step's own reward: capping a rare large loss would make a gamble look better than it is.
+    The cap is against errors of the bootstrap. On what really happened it would pull the Q-values towards the median,
+    and make a gamble look better than it is. So it spares a step's own reward, and a termination altogether.
     """
-    usual = errors.detach().square().mean().sqrt()
-    return torch.maximum(2 * rewards.abs()[..., None], (OUTLIER * usual).clamp(min=1.0))
+    return torch.where(discounts == 0, torch.inf, (2 * rewards.abs()).clamp(min=1.0))
 
 
 def quantile_weights(errors: Tensor) -> Tensor:
@@ -143,6 +142,7 @@ class DQN(Algorithm):
     """
 
     settings_class = DQNSettings
+    pretraining_updates, imitation_half_life_updates = 5000, 8000
     static_step = True
     settings: DQNSettings
     online: nn.Module
@@ -152,8 +152,9 @@ class DQN(Algorithm):
         super().__init__(spec)
         if spec.spaces.bounds:
             raise BadInput(
-                f"Q-learning needs discrete actions, and those of {spec.settings.env.id} are continuous; "
-                "the presets sac, ppo, reinforce and batch-pg take them"
+                f"Q-learning needs discrete actions, and those of {spec.settings.env.id} are "
+                + ("partly continuous; the presets " if spec.spaces.choices else "continuous; the presets sac, ")
+                + "ppo, reinforce and batch-pg take them"
             )
         parts, quantiles = (spec.settings.network, spec.spaces, spec.reference), self.settings.quantiles
         if quantiles and self.settings.loss == "mse":
@@ -203,9 +204,17 @@ class DQN(Algorithm):
         elif self.settings.loss == "mse":
             penalties = errors.square()
         else:
-            penalties = huber(errors, huber_limits(errors, batch.rewards[:, None] / unit) if scale else 1.0)
+            limits = huber_limits(batch.rewards[:, None] / unit, batch.discounts[:, None])[..., None] if scale else 1.0
+            penalties = huber(errors, limits)
         weighted = batch.weights * penalties.mean((1, 2))
         return Loss(weighted.mean(), errors.detach().mean((1, 2)), {"q_mean": value.mean()})
+
+    def imitation(self, batch: Batch) -> Tensor:
+        """Return how far the action's Q-value is below a soft maximum of all, as in DQfD (Hester et al. 2018)."""
+        q, returns_of = self._predict(self.online, batch.observations)
+        unit = self._value_scale.unit if self._value_scale else 1.0
+        soft_best = (q / (MARGIN * unit)).logsumexp(-1).reshape(len(q), -1).mean(1)
+        return MARGIN * soft_best - returns_of(batch.actions).mean(1) / unit
 
     def after_update(self, updates: int) -> None:
         if updates % self.settings.target_period_updates == 0:

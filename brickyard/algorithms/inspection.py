@@ -8,7 +8,7 @@ import torch
 from brickyard.algorithms.base import Algorithm, Batch, SequenceBatch
 from brickyard.algorithms.registry import BUILT_IN, build_algorithm
 from brickyard.core.blocks import Column, action_column, step_dtype
-from brickyard.core.data import Data
+from brickyard.core.data import Data, Logged
 from brickyard.core.errors import BadInput, RunFailed, described
 from brickyard.core.settings import AlgorithmSection
 from brickyard.core.spec import RunSpec
@@ -52,7 +52,7 @@ def _complete(spec: RunSpec) -> RunSpec:
         policy_is_stochastic=policy.stochastic,
         data=data,
         gamma=algorithm.settings.gamma,
-        columns=_columns(policy, observations),
+        columns=() if isinstance(data, Logged) else _columns(policy, observations),  # no policy played the logs
         state_size=policy.state_size,
         policy_outputs=policy.outputs_name,
         policy_algorithm=_simplest_builder(algorithm, spec, observations),

@@ -7,7 +7,9 @@ import torch
 
 from brickyard.algorithms.base import Algorithm
 from brickyard.algorithms.batch_pg import BatchPG
+from brickyard.algorithms.bc import BC
 from brickyard.algorithms.dqn import DQN
+from brickyard.algorithms.offline import IQL
 from brickyard.algorithms.ppo import PPO
 from brickyard.algorithms.r2d2 import R2D2
 from brickyard.algorithms.reinforce import Reinforce
@@ -23,6 +25,8 @@ BUILT_IN: dict[str, type[Algorithm]] = {
     "ppo": PPO,
     "sac": SAC,
     "r2d2": R2D2,
+    "bc": BC,
+    "offline": IQL,
 }
 
 

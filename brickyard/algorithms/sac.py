@@ -6,8 +6,8 @@ The critics, the actor and the temperature take one step together, each on its o
 import copy
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +24,7 @@ from brickyard.networks.policies import Policy, SquashedGaussian
 from brickyard.networks.value_scale import ValueScale
 
 LEAST_LOG_STD, MOST_LOG_STD = -5.0, 2.0
+IMITATION_WEIGHT = 10.0  # against Q-values, in units of reward
 LARGE_ERROR = 3.0  # a batch whose errors have a larger root mean square counts as if they were scaled down to it
 
 
@@ -88,7 +89,7 @@ class Critics(Network):
     def __init__(self, spec: RunSpec) -> None:
         network = spec.settings.network
         super().__init__(replace(network, mlp_widths=()), spec.spaces, spec.reference, outputs=1)
-        inputs = self.head.in_features + spec.spaces.actions
+        inputs = self.head.in_features + spec.spaces.outputs
         del self.head
         self.twins = TwinMLP((inputs, *network.mlp_widths), network.layer_norm)
         self.value_scale = ValueScale() if network.normalise_rewards else None
@@ -99,6 +100,22 @@ class Critics(Network):
 
     def in_rewards(self, q: Tensor) -> Tensor:
         return self.value_scale(q) if self.value_scale else q
+
+    @torch.no_grad()
+    def follow(self, leader: "Critics", share: float) -> None:
+        """Move this share of the way to the leader's parameters, and copy the statistics of a user's layers.
+
+        The learner itself keeps the built-in normalisers alike.
+        """
+        if "_pairs" not in vars(self):
+            layers = zip(self.modules(), leader.modules(), strict=True)
+            own = [(a.buffers(False), b.buffers(False)) for a, b in layers if not isinstance(a, Adaptive)]
+            buffers = [pair for ours, theirs in own for pair in zip(ours, theirs, strict=True)]
+            self._pairs: Any = list(self.parameters()), list(leader.parameters()), buffers
+        ours, theirs, buffers = self._pairs
+        torch._foreach_lerp_(ours, theirs, share)
+        for copied, buffer in buffers:
+            copied.copy_(buffer)
 
 
 class SAC(Algorithm):
@@ -111,13 +128,14 @@ class SAC(Algorithm):
 
     settings_class = SACSettings
     critic_warmup_updates = 3000
+    pretraining_updates, imitation_half_life_updates = 5000, 3000
     static_step = True
     settings: SACSettings
 
     def __init__(self, spec: RunSpec) -> None:
         super().__init__(spec)
-        if not (spec.spaces.bounds and spec.spaces.bounds.finite):
-            found = "have no bounds" if spec.spaces.bounds else "are discrete"
+        if spec.spaces.choices or not (spec.spaces.bounds and spec.spaces.bounds.finite):
+            found = "have no bounds" if spec.spaces.is_continuous else "have discrete choices"
             raise BadInput(
                 f"SAC needs continuous actions between bounds, and those of {spec.settings.env.id} {found}; "
                 "the preset ppo takes them"
@@ -164,23 +182,12 @@ class SAC(Algorithm):
         total = damped_loss + actor_loss + self.log_temperature * surplus
         return Loss(total, errors.detach().abs().mean(0), logs)
 
-    @torch.no_grad()
+    def imitation(self, batch: Batch) -> Tensor:
+        best = self.reach * (self.online(batch.observations)[:, 0] / self.reach).tanh()
+        return IMITATION_WEIGHT * (best - batch.actions).square().sum(1)
+
     def after_update(self, updates: int) -> None:
-        parameters, statistics = self._followed
-        torch._foreach_lerp_(*parameters, self.settings.tau)
-        for copy_, layer in statistics:
-            for copied, buffer in zip(copy_.buffers(False), layer.buffers(False), strict=True):
-                copied.copy_(buffer)
-
-    @cached_property
-    def _followed(self) -> tuple[tuple[list[Tensor], list[Tensor]], list[tuple[nn.Module, nn.Module]]]:
-        """The parameters of the target and the critics, and their pairs of layers with statistics that must be copied.
-
-        The learner itself keeps the built-in normalisers alike.
-        """
-        pairs = zip(self.target.modules(), self.critics.modules(), strict=True)
-        statistics = [pair for pair in pairs if list(pair[1].buffers(False)) and not isinstance(pair[1], Adaptive)]
-        return (list(self.target.parameters()), list(self.critics.parameters())), statistics
+        self.target.follow(self.critics, self.settings.tau)
 
     @property
     def unit(self) -> Tensor | float:

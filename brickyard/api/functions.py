@@ -1,4 +1,4 @@
-"""The public functions `train`, `resume` and `evaluate`."""
+"""The public functions `train`, `resume`, `evaluate` and `record`."""
 
 import os
 import sys
@@ -78,9 +78,12 @@ def train(
     *,
     out: str | PathLike[str] | None = None,
     env: Env = None,
+    data: str | PathLike[str] | None = None,
+    start_from: str | PathLike[str] | None = None,
     actors: int | None = None,
     steps: int | None = None,
     episodes: int | None = None,
+    updates: int | None = None,
     minutes: float | None = None,
     seed: int | None = None,
     device: str | None = None,
@@ -112,7 +115,8 @@ def train(
         backend = launcher.BackendChoice.chosen(local, address)
         with named(env) as env_id:
             changes = dict(flatten(settings or {})) | from_options(env=env_id, actors=actors, seed=seed, device=device)
-            changes |= from_options(steps=steps, episodes=episodes, minutes=minutes)
+            changes |= from_options(steps=steps, episodes=episodes, updates=updates, minutes=minutes)
+            changes |= from_options(data=data and os.fspath(data), start_from=start_from and os.fspath(start_from))
             if begun:
                 launcher.train_again(begun, source, changes, address, local, callback)
                 return TrainedRun(begun.path)
@@ -129,10 +133,12 @@ def resume(
     actors: int | None = None,
     steps: int | None = None,
     episodes: int | None = None,
+    updates: int | None = None,
     minutes: float | None = None,
     device: str | None = None,
     address: str | None = None,
     local: bool | None = None,
+    settings: Mapping[str, Any] | None = None,
     callback: Callback = None,
 ) -> TrainedRun:
     """Continue the run in a folder from its newest checkpoint, and return it.
@@ -146,8 +152,14 @@ def resume(
         from brickyard.training.script_objects import named
 
         with named(env) as env_id:
-            changes = from_options(
-                env=env_id, actors=actors, steps=steps, episodes=episodes, minutes=minutes, device=device
+            changes = dict(flatten(settings or {})) | from_options(
+                env=env_id,
+                actors=actors,
+                steps=steps,
+                episodes=episodes,
+                updates=updates,
+                minutes=minutes,
+                device=device,
             )
             launcher.resume(folder, changes, address, local, callback)
     return TrainedRun(folder.path)
@@ -163,6 +175,7 @@ def evaluate(
     seed: int | None = None,
     video: str | PathLike[str] | None = None,
     against: str | PathLike[str] | Callable[..., Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
     trust: bool = False,
 ) -> dict[str, Any]:
     """Play whole episodes with the policy in a run's folder or a policy file, and return what `eval --json` prints.
@@ -171,7 +184,8 @@ def evaluate(
         print(result["mean"], result["std"])
 
     `env` replaces the run's `env.id`. The run's wrappers still apply. So do its `env.kwargs`, except those that `env`
-    does not accept or has fixed itself. The result's `protocol` shows the arguments that were used.
+    does not accept or has fixed itself. The result's `protocol` shows the arguments that were used. `settings` may
+    change any key of `env` or `evaluation` for this evaluation.
 
     In a game, `against` is the opponent: `"random"`, a run, a policy file, or a function of an observation.
     """
@@ -183,8 +197,39 @@ def evaluate(
         raise BadInput(f"against takes `random`, a run, a policy file or a function, not a {type(against).__name__}")
     with named(env) as env_id, named(os.fspath(against) if isinstance(against, PathLike) else against) as opponent:
         protocol = from_options(episodes=episodes, epsilon=epsilon, max_steps=max_steps, against=opponent)
-        changes = {f"evaluation.{key}": value for key, value in protocol.items()} | from_options(seed=seed)
-        if env_id or opponent:
+        changes = dict(flatten(settings or {})) | {f"evaluation.{key}": value for key, value in protocol.items()}
+        changes |= from_options(seed=seed)
+        if env_id or opponent or settings:
             use_modules_in(Path.cwd())
         opened = open_policy(Path(policy), trust, env_id=env_id)
         return scoring.evaluate(opened, changes, Path(video) if video else None, render=False, trust=trust)
+
+
+def record(
+    source: str | PathLike[str] | Callable[..., Any],
+    *,
+    out: str | PathLike[str],
+    episodes: int,
+    env: Env = None,
+    epsilon: float | None = None,
+    sample: bool = False,
+    max_steps: int | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    trust: bool = False,
+) -> dict[str, Any]:
+    """Play whole episodes, write them to `out` as a Minari dataset, and return their `steps`, `mean` and `scores`.
+
+        brickyard.record(my_rule, env="LunarLander-v3", episodes=60, out="logs/lander")
+
+    `source` is a run, a policy file, or a function from an observation to an action, which needs `env`. With `sample`,
+    a stochastic policy draws its actions. `settings` may change any key of `env`.
+    """
+    from brickyard.api import recording
+    from brickyard.training.script_objects import named
+
+    use_modules_in(Path.cwd())
+    how = from_options(episodes=episodes, epsilon=epsilon, sample=sample, max_steps=max_steps)
+    with named(env) as env_id, named(os.fspath(source) if isinstance(source, PathLike) else source) as name:
+        changes = dict(flatten(settings or {})) | {f"evaluation.{key}": value for key, value in how.items()}
+        return recording.record(str(name), changes | from_options(env=env_id, seed=seed), Path(out), trust)

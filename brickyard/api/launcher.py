@@ -23,13 +23,13 @@ from brickyard.core.user_code import code_folder_for, use_modules_in
 from brickyard.learner.hardware import check_gpu
 from brickyard.reports.display import Display
 from brickyard.reports.filming import check_can_film
-from brickyard.runs.checkpoints import latest_checkpoint
+from brickyard.runs.checkpoints import Checkpoint, latest_checkpoint
 from brickyard.runs.config import DEFAULT_PRESET, LIMITS, SCORE_LIMITS, dotted, load_settings, read_config, to_toml
 from brickyard.runs.folder import Record, RunFolder
 from brickyard.training import loop
 from brickyard.training.data_files import named_files, noticed_files
 from brickyard.training.ending import Ending, limit_met
-from brickyard.training.initial_state import InitialState, starting_weights
+from brickyard.training.initial_state import initial_state, starting_weights
 from brickyard.training.local import LocalBackend
 from brickyard.training.planning import Plan, make_plan, most_actors, replay_ceiling
 from brickyard.training.resources import usable_cpus, usable_memory_bytes
@@ -59,11 +59,19 @@ class BackendChoice:
         address = None if local else address or os.environ.get("RAY_ADDRESS")
         return cls(local, None if address in ("", "local") else address)
 
+    def suited_to(self, plan: Plan) -> "BackendChoice":
+        """Return where this run trains. One that only learns from logs has no workers, and so needs no Ray."""
+        if plan.spec.is_offline and self.address and self.address != os.environ.get("RAY_ADDRESS"):
+            raise BadInput(
+                f"{plan.spec.settings.algorithm.name} has no actors, and runs in one process: drop --address"
+            )
+        return BackendChoice(True, None) if plan.spec.is_offline else self
+
 
 def dry_run(plan: Plan, backend: BackendChoice) -> str:
     """Make every check that needs no cluster, and return the resolved settings as TOML."""
     starting_weights(plan.spec)
-    _check(plan, backend)
+    _check(plan, backend.suited_to(plan))
     named_files(plan.spec.settings.env.files, Path.cwd())
     notes = "".join(f"# {' '.join(notice.message.splitlines())}\n" for notice in plan.notices)
     notes += f"# A full replay takes about {plan.spec.replay_bytes / 1e6:,.0f} MB.\n"
@@ -80,9 +88,7 @@ def train(plan: Plan, folder: RunFolder, backend: BackendChoice, callback: Callb
             held.enter_context(folder.driving())
             folder.check_unused()  # another driver may have used the folder since the first check
 
-        _drive(
-            plan, folder, InitialState(Path.cwd(), None, starting_weights(plan.spec)), backend, display, claim, callback
-        )
+        _drive(plan, folder, Path.cwd(), None, backend, display, claim, callback)
 
 
 def train_again(
@@ -105,9 +111,7 @@ def train_again(
             )
     taken = {key: value for key, value in changes.items() if key in RESUMABLE or key == "env.id"}
     if differing := [key for key in changes if key not in taken and stored.get(key) != asked.get(key)]:
-        print(
-            f"warning: the run keeps its own {', '.join(differing)}; to change them, edit {folder.config}", flush=True
-        )
+        print(f"warning: the run keeps its own {', '.join(differing)}; `resume --set` changes them", flush=True)
     resume(folder, taken, address, local, callback)
 
 
@@ -128,7 +132,9 @@ def resume(
         if checkpoint is None:
             display.say("warning", "the run has no checkpoint, so it starts again from its first step")
         elif reason := limit_met(settings, checkpoint.totals):
-            display.say("end", f"nothing to do ({reason}); a higher --steps, --episodes or --minutes goes further")
+            display.say(
+                "end", f"nothing to do ({reason}); a higher --steps, --episodes, --updates or --minutes goes further"
+            )
             return
         code_folder = code_folder_for(settings.modules, record.code_folder)
         use_modules_in(code_folder)
@@ -138,14 +144,14 @@ def resume(
         if checkpoint:
             checkpoint.check_fits(plan.spec)
             plan = replace(plan, spec=replace(plan.spec, reference=checkpoint.reference()))
-        initial = InitialState(code_folder, checkpoint, None if checkpoint else starting_weights(plan.spec))
-        _drive(plan, folder, initial, backend, display, lambda: None, callback)
+        _drive(plan, folder, code_folder, checkpoint, backend, display, lambda: None, callback)
 
 
 def _drive(
     plan: Plan,
     folder: RunFolder,
-    initial: InitialState,
+    code_folder: Path,
+    checkpoint: Checkpoint | None,
     backend: BackendChoice,
     display: Display,
     claim_folder: Callable[[], None],
@@ -155,12 +161,11 @@ def _drive(
 
     `claim_folder` is called after all the checks have passed, just before the folder is first written to.
     """
-    settings = plan.spec.settings
+    settings, backend, said = plan.spec.settings, backend.suited_to(plan), list[tuple[Any, str]]()
     machine, ceiling = _check(plan, backend)
-    files = {
-        *named_files(settings.env.files, initial.code_folder),
-        *noticed_files(plan.paths_read, initial.code_folder),
-    }
+    files = {*named_files(settings.env.files, code_folder), *noticed_files(plan.paths_read, code_folder)}
+    with seeded_globals(settings.seed):
+        initial = initial_state(plan.spec, code_folder, checkpoint, partial(_say_and_keep, display, said))
     raised: list[Exception] = []
     clear_abandoned_scratch()
     with StartSignals() as start, handling_stop_signals(start.handle), ExitStack() as stack:
@@ -192,6 +197,8 @@ def _drive(
         run.start(setup.where, None if backend.local else machine)
         for notice in plan.notices:
             run.event(*notice)
+        for kind, message in said:
+            run.event(kind, message, aloud=False)
         if callback:
             run.on_metrics = partial(_call_back, callback, run, raised)
         try:
@@ -211,6 +218,12 @@ def _drive(
         run.end(ending)
     if raised:
         raise raised[0]
+
+
+def _say_and_keep(display: Display, said: list[tuple[Any, str]], kind: str, message: str) -> None:
+    """Show a message from before the run has a folder, and keep it for its events."""
+    display.say(kind, message)
+    said.append((kind, message))
 
 
 def _call_back(callback: Callback, run: Run, raised: list[Exception], line: dict[str, Any]) -> None:

@@ -17,7 +17,7 @@ from brickyard.core.files import replacing
 from brickyard.reports.display import PLAIN_LINE_SECONDS
 from brickyard.reports.evaluation import Episode, play, summarise
 from brickyard.reports.screens import VIDEOS, Window, WindowClosed
-from brickyard.runs.config import validate
+from brickyard.runs.config import flatten, validate
 from brickyard.runs.trained_policy import TrainedPolicy
 
 
@@ -26,13 +26,16 @@ def evaluate(
 ) -> dict[str, Any]:
     """Play whole episodes with a policy, and return the summary of their scores.
 
-    `changes` may set `seed` and any `evaluation.*` setting. The other evaluation settings come from the policy's file.
+    `changes` may set `seed` and any `evaluation.*` or `env.*` setting. The others come from the policy's file.
     The `video` shows the first episode. With `render`, a window shows every episode, one after another.
     """
     if video and video.suffix.lower() not in VIDEOS:
         raise BadInput(f"--video takes a file that ends in .mp4 or .gif, not {video}")
     policy.allow_environment()
-    own = {f"evaluation.{key}": value for key, value in asdict(policy.card.evaluation).items() if value is not None}
+    own = {key: value for key, value in flatten({"evaluation": asdict(policy.card.evaluation)}) if value is not None}
+    changes = {f"evaluation.{key}" if key.startswith("env.") else key: value for key, value in changes.items()}
+    if other := next((key for key in changes if key != "seed" and not key.startswith("evaluation.")), None):
+        raise BadInput(f"an evaluation can change only `env` and `evaluation` settings, and not {other}")
     settings = validate(own | changes)
     episodes: list[Episode] = []
     with ExitStack() as stack:

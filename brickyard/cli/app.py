@@ -17,6 +17,7 @@ from brickyard.core.user_code import use_modules_in
 from brickyard.reports import wording
 from brickyard.runs import config
 from brickyard.runs.logs import METRICS
+from brickyard.runs.metrics import figure
 from brickyard.training.commands import leaving_outcome
 
 REPORT_FILE, RANKING_FILE = "report.html", "ranking.csv"
@@ -37,6 +38,8 @@ def option(metavar: str, text: str, *names: str) -> Any:
 Actors = Annotated[str | None, option("N", "Actor processes.")]
 Steps = Annotated[str | None, option("N", "End at this many agent steps, resumes included.")]
 Episodes = Annotated[str | None, option("N", "End at this many episodes, resumes included.")]
+Updates = Annotated[str | None, option("N", "End at this many updates, resumes included.")]
+Data = Annotated[str | None, option("DIR|ID", "Logs to learn from: a Minari dataset's folder or local id.")]
 Minutes = Annotated[str | None, option("M", "End at this much training time, resumes included.")]
 Device = Annotated[str | None, option("auto|cpu|cuda", "The learner's device.")]
 Seed = Annotated[str | None, option("S", "The random seed.")]
@@ -64,9 +67,11 @@ def given(**options: str | None) -> dict[str, Any]:
 def train(
     preset: Preset = None,
     env: Env = None,
+    data: Data = None,
     actors: Actors = None,
     steps: Steps = None,
     episodes: Episodes = None,
+    updates: Updates = None,
     minutes: Minutes = None,
     seed: Seed = None,
     device: Device = None,
@@ -80,7 +85,8 @@ def train(
 ) -> None:
     """Start a run. An explicit limit replaces all of the preset's."""
     changes = dict(map(config.parse_assignment, assignments or []))
-    changes |= given(env=env, actors=actors, steps=steps, episodes=episodes, minutes=minutes, seed=seed, device=device)
+    changes |= given(env=env, actors=actors, seed=seed, device=device) | config.from_options(data=data)
+    changes |= given(steps=steps, episodes=episodes, updates=updates, minutes=minutes)
     changes |= config.from_options(start_from=start_from)  # a path, even if it looks like a number
     config.read_config(preset or config.DEFAULT_PRESET, changes)  # reports a mistake before the slow imports
     if not dry_run:
@@ -105,9 +111,11 @@ def sweep(
         int | None, typer.Option(metavar="N", min=1, help="Runs at a time. Default: as many as fit.")
     ] = None,
     env: Env = None,
+    data: Data = None,
     actors: Actors = None,
     steps: Steps = None,
     episodes: Episodes = None,
+    updates: Updates = None,
     minutes: Minutes = None,
     seed: Seed = None,
     device: Device = None,
@@ -117,7 +125,8 @@ def sweep(
 ) -> None:
     """Train several seeds and values of a setting, and rank them."""
     changes = dict(map(config.parse_assignment, assignments or []))
-    changes |= given(env=env, actors=actors, steps=steps, episodes=episodes, minutes=minutes, seed=seed, device=device)
+    changes |= given(env=env, actors=actors, seed=seed, device=device) | config.from_options(data=data)
+    changes |= given(steps=steps, episodes=episodes, updates=updates, minutes=minutes)
     from brickyard.api.launcher import BackendChoice
     from brickyard.cli.sweep import Sweep
     from brickyard.cli.trials import plan_trials, slots
@@ -140,15 +149,17 @@ def resume(
     actors: Actors = None,
     steps: Steps = None,
     episodes: Episodes = None,
+    updates: Updates = None,
     minutes: Minutes = None,
     device: Device = None,
     address: Address = None,
     local: Annotated[bool | None, typer.Option("--local/--ray", help="Default: as it last ran.")] = None,
+    assignments: Assignments = None,
 ) -> None:
     """Continue a run from its newest checkpoint."""
-    options = given(steps=steps, episodes=episodes, minutes=minutes, actors=actors, device=device)
-    count, kind = options.pop("actors.count", None), options.pop("learner.device", None)
-    functions.resume(run, actors=count, device=kind, address=address, local=local, **options)
+    changes = dict(map(config.parse_assignment, assignments or []))
+    changes |= given(steps=steps, episodes=episodes, updates=updates, minutes=minutes, actors=actors, device=device)
+    functions.resume(run, address=address, local=local, settings=changes)
 
 
 @app.command()
@@ -181,6 +192,10 @@ def stop(run: LiveRun = None, address: Address = None) -> None:
 def evaluate(
     context: typer.Context,
     policy: PolicyPath,
+    env: Env = None,
+    assignments: Annotated[
+        list[str] | None, option("KEY=VALUE", "Change a key of `env` or `evaluation`.", "--set")
+    ] = None,
     episodes: Annotated[str | None, option("N", "Episodes to play. Default: the run's evaluation.episodes.")] = None,
     epsilon: Annotated[str | None, option("E", "Chance of a random action. Default: the run's.")] = None,
     max_steps: Annotated[
@@ -200,11 +215,33 @@ def evaluate(
     from brickyard.runs.trained_policy import open_policy
 
     protocol = given(episodes=episodes, epsilon=epsilon, max_steps=max_steps) | config.from_options(against=against)
-    changes = {f"evaluation.{key}": value for key, value in protocol.items()} | given(seed=seed)
+    changes = dict(map(config.parse_assignment, assignments or []))
+    changes |= {f"evaluation.{key}": value for key, value in protocol.items()} | given(seed=seed)
     with redirect_stdout(sys.stderr):  # the user's environment may print
-        result = scoring.evaluate(open_policy(policy, trust, "add --trust"), changes, video, render, trust)
+        result = scoring.evaluate(open_policy(policy, trust, "add --trust", env), changes, video, render, trust)
     context.obj["result"] = result
     print(json.dumps(result) if as_json else wording.evaluation_page(result))
+
+
+@app.command()
+def record(
+    source: Annotated[str, typer.Argument(help="A run's folder, a policy file, or a rule as module:function.")],
+    out: Annotated[Path, option("DIR", "The dataset's folder, which must be new or empty.")],
+    episodes: Annotated[int, option("N", "Episodes to play.")],
+    env: Env = None,
+    epsilon: Annotated[float | None, option("E", "Chance of a random action, for a run or a policy file.")] = None,
+    sample: Annotated[bool, typer.Option("--sample", help="A stochastic policy draws its actions.")] = False,
+    max_steps: Annotated[int | None, option("N", "Cut an episode off after this many steps.")] = None,
+    seed: Annotated[int | None, option("S", "The random seed.")] = None,
+    assignments: Annotated[list[str] | None, option("KEY=VALUE", "Change a key of `env`.", "--set")] = None,
+    trust: Trust = False,
+) -> None:
+    """Play a policy or a rule, and write its episodes as a Minari dataset."""
+    how: dict[str, Any] = {"epsilon": epsilon, "sample": sample, "max_steps": max_steps, "seed": seed, "trust": trust}
+    changes = dict(map(config.parse_assignment, assignments or []))
+    with redirect_stdout(sys.stderr):  # the user's environment may print
+        result = functions.record(source, out=out, episodes=episodes, env=env, settings=changes, **how)
+    print(f"{out}: {result['steps']:,} steps in {episodes:,} episodes, with a mean score of {figure(result['mean'])}")
 
 
 @app.command()

@@ -225,9 +225,9 @@ class Fleet:
             f", from checkpoint {checkpoint.path.name}" if checkpoint else ", from nothing: no checkpoint yet"
         )
         if worker.role == "learner":
-            state = (yield from self._read(checkpoint.learner_state)) if checkpoint else None
+            state = (yield from self._read(checkpoint.learner_state)) if checkpoint else run.initial.state
             spec = self._placement.equip_learner(run.spec)
-            yield [handle.start.remote(spec, process.incarnation, state, run.initial.weights)]
+            yield [handle.start.remote(spec, process.incarnation, state, run.initial.weights, run.initial.logs)]
             return
         yield [handle.start.remote(run.spec, process.incarnation)]
         saved = checkpoint and checkpoint.replay_pages(run.spec, worker.index)

@@ -150,11 +150,11 @@ class ReplayServer(Host):
 class Learner(Host):
     """Hosts the learner."""
 
-    def start(self, spec: RunSpec, incarnation: int, state: bytes | None, weights: bytes | None) -> None:
+    def start(self, spec: RunSpec, incarnation: int, *start: bytes | None) -> None:
         from brickyard.cluster.learner_loop import LearnerLoop
 
         self._code_location.make_importable()
-        self.loop = LearnerLoop(spec, incarnation, state, weights)
+        self.loop = LearnerLoop(spec, incarnation, *start)
 
     def run_for(self, control: LearnerControl) -> tuple[LearnerReport, Version]:
         report = self.loop.run_for(control)

@@ -28,13 +28,14 @@ INLINE_BYTES = 90_000  # weights this small fit in a call, and cost less there t
 class LearnerLoop:
     """Drives one `Learner`, while a second thread fetches its samples."""
 
-    def __init__(self, spec: RunSpec, incarnation: int, state: bytes | None, weights: bytes | None) -> None:
+    def __init__(self, spec: RunSpec, incarnation: int, *start: bytes | None) -> None:
+        """`start` has the arguments of `Learner.begin`."""
         self._settings = spec.settings
         torch.backends.cudnn.benchmark = True
         self._random = spec.random(incarnation)
         hardware = choose_hardware(spec.settings, reserved=bool(ray.get_gpu_ids()))
         self.learner = Learner(spec, hardware, incarnation, time.perf_counter)
-        self.learner.begin(state, weights)
+        self.learner.begin(*start)
         compile_kernels(self.learner.algorithm.make_policy().network)
         if hardware.device.type == "cpu" and self.learner.algorithm.may_be_traced:
             compile_trace_kernels(backward=True)

@@ -151,7 +151,7 @@ class Supervisor:
             while (process := worker.ready) and process.farewell is None and len(process.calls) < QUEUED_CALLS:
                 leave = worker.index not in ranks
                 rank = ranks.get(worker.index, 0)
-                standing = Standing(rank, players, run.totals.steps, run.totals.updates)
+                standing = Standing(rank, players, run.totals.steps, run.totals.updates, run.progress)
                 shards = fleet.shards_of(rank, players)
                 news = None if shards.keys() == process.shards_told else shards
                 process.shards_told = frozenset(shards)

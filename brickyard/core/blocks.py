@@ -11,7 +11,7 @@ import msgpack
 import numpy as np
 
 from brickyard.core.messages import Ticket, Version
-from brickyard.core.ragged import as_objects, firsts, joined, sizes, spans
+from brickyard.core.ragged import as_objects, firsts, joined, sizes, slices, spans
 from brickyard.core.spaces import Spaces
 
 PRIORITY_FLOOR = 1e-3  # so that a step whose error is 0 can still be drawn
@@ -59,8 +59,9 @@ def step_dtype(spaces: Spaces, compressed: bool, columns: Iterable[Column] = ())
 def segment_dtype(state_size: int) -> np.dtype:
     """Return the structured dtype that describes one segment.
 
-    `burn_in` is how many of its first steps repeat the end of the previous segment. `ended` says that its last step was
-    the last of the episode. `state` is the policy's recurrent state before its first step.
+    `burn_in` is how many of its first steps are not new: they repeat the end of the previous segment, or other steps
+    with another goal. `ended` says that its last step was the last of the episode.
+    `state` is the policy's recurrent state before its first step.
     """
     counts = [(name, "<i4") for name in ("length", "burn_in", "row")]
     return np.dtype([*counts, ("ended", "<i4"), ("state", "<f4", (state_size,))])
@@ -113,6 +114,18 @@ class NewSteps(NamedTuple):
 def priorities(errors: np.ndarray, exponent: float) -> np.ndarray:
     """Return the priorities for these errors, by proportional prioritisation (Schaul et al. 2016)."""
     return (np.abs(errors) + PRIORITY_FLOOR) ** exponent
+
+
+def patches_of(steps: np.ndarray, patches: np.ndarray, patch_bytes: int) -> bytes:
+    """Cut from each step's segment's `patches` those of its key frame, its observation and its next observation."""
+    starts, ends = (
+        np.stack(bounds, 1, dtype=np.int64).ravel() * patch_bytes
+        for bounds in (
+            (np.zeros(len(steps), np.int64), steps["start"], steps["next_start"]),
+            (steps["key_end"], steps["end"], steps["next_end"]),
+        )
+    )
+    return b"".join(slices(patches.repeat(3), starts, ends))
 
 
 def pack(block: Block) -> bytes:

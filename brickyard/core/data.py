@@ -65,6 +65,11 @@ class Transitions(Replayed):
 
 
 @dataclass(frozen=True)
+class Logged(Transitions):
+    """Asks for `Transitions` from the run's dataset alone. Such a run has no actors and no replay buffer."""
+
+
+@dataclass(frozen=True)
 class Sequences(Replayed):
     """Asks for sequences from the replay buffer, each of up to `steps` consecutive steps of one episode.
 

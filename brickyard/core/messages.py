@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+LOGS = -1  # stands for a shard's incarnation in a sample from the learner's own logs
+
 
 class Version(NamedTuple):
     """Identifies a set of weights. Later versions compare greater, even across a restart of the learner."""
@@ -43,6 +45,7 @@ class Standing(NamedTuple):
     actors: int
     steps: int
     updates: int
+    progress: float = 0.0  # the share of the run that is done
 
 
 class Permit(NamedTuple):

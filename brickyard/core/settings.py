@@ -1,7 +1,7 @@
 """Every setting, with its default, range and meaning."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -9,6 +9,7 @@ from brickyard.core.user_code import modules_in
 
 MAX_ACTORS, MAX_ROWS = 4096, 2**16
 TORSOS = ("small-cnn", "nature-cnn", "mlp")
+NO_SIMULATOR = "brickyard.actors.datasets:Logs"  # the `env.id` of a run that has only a dataset
 OPTIONAL_KEYS = "optional keys"  # lists the keys of an `algorithm` table to drop if the algorithm lacks them
 
 
@@ -60,6 +61,14 @@ class EnvSettings(Section):
         "besides those that the environment is seen to open at the start.",
     )
 
+    def varied(self, changes: Mapping[str, Any]) -> "EnvSettings":
+        """Return these settings with the `changes` of an `evaluation.env`, whose `kwargs` add to these."""
+        merged = {
+            "kwargs": self.kwargs | changes.get("kwargs", {}),
+            "wrappers": tuple(changes.get("wrappers", self.wrappers)),
+        }
+        return replace(self, **{**changes, **merged})
+
     @property
     def wrapper_calls(self) -> list[tuple[str, dict[str, Any]]]:
         """Each wrapper's name, as `module:Class`, with its arguments."""
@@ -74,6 +83,8 @@ class EnvSettings(Section):
         Any text argument with a colon counts, because some environments take the id of another.
         """
         texts = [value for value in self.kwargs.values() if isinstance(value, str)]
+        if self.id == NO_SIMULATOR:
+            return []
         own = [] if self.id.startswith("envpool:") else [self.id]
         return modules_in([*own, *texts, *(name for name, _ in self.wrapper_calls)])
 
@@ -102,7 +113,9 @@ class AlgorithmSettings(Section):
     """
 
     name: str = setting(
-        "dqn", "`dqn`, `ppo`, `sac`, `r2d2`, `reinforce`, `batch-pg`, or your own `module:Class`.", fixed=True
+        "dqn",
+        "`dqn`, `ppo`, `sac`, `r2d2`, `reinforce`, `batch-pg`, `bc`, `offline`, or your own `module:Class`.",
+        fixed=True,
     )
     options: dict[str, Any] = table("Any values for your own algorithm to read. They are not checked.")
     gamma: float = setting(0.99, "Discount per step.", ge=0, le=1, fixed=True)
@@ -226,6 +239,12 @@ class ReplaySettings(Section):
     importance_norm: Literal["mean", "max"] = setting(
         "mean", "Whether a batch's importance weights are divided by their mean or by their maximum."
     )
+    hindsight_goals: int = setting(
+        4,
+        "If the environment has goals, each step is stored again with so many goals that its episode later reached.",
+        ge=0,
+        le=64,
+    )
     shards: int = setting(1, "Replay processes.", ge=1, le=64)
 
 
@@ -258,8 +277,11 @@ class LearnerSettings(Section):
         "constant", "How the learning rate falls to 0 as the run nears its limit of steps, episodes or minutes."
     )
     optimizer_epsilon: float = setting(7.8e-5, "Added to the optimiser's denominator.", gt=0)
-    weight_decay: float = setting(
-        0.0, "Each step shrinks the weights by this times the learning rate, as in AdamW. Only for `adam`.", ge=0
+    weight_decay: float | None = setting(
+        None,
+        "Each step of Adam shrinks the weights by this times the learning rate (AdamW). "
+        "Unset: 1.5 for Q-learning with `network.pool_images` on a small image, and else 0.",
+        ge=0,
     )
     max_grad_norm: float = setting(0.0, "Gradients are clipped to this norm. 0 turns clipping off.", ge=0)
     average_updates: int = setting(
@@ -283,10 +305,15 @@ class EvaluationSettings(Section):
         ge=1,
         le=500_000_000,
     )
-    every_steps: int = setting(0, "Evaluate this often during training, and keep the best policy. 0 never does.", ge=0)
+    every_steps: int = setting(
+        0,
+        "Evaluate this often during training, and keep the best policy. 0 never does. With no play it counts updates.",
+        ge=0,
+    )
     periodic_episodes: int = setting(10, "Whole episodes in each evaluation during training.", ge=1, le=1_000_000)
     at_end: bool = setting(True, "A run that meets its limit ends with an evaluation of its last policy.")
     keep_policies: bool = setting(False, "Keep each evaluated policy in `evaluations/`.")
+    env: dict[str, Any] = table("Keys of `env` that differ for evaluations, such as `evaluation.env.kwargs.year`.")
     against: str | None = setting(
         None, "For several agents, the opponent: `random`, a run, a policy file or `module:function`."
     )
@@ -294,8 +321,9 @@ class EvaluationSettings(Section):
 
     @property
     def modules(self) -> list[str]:
-        """The module of the opponent, if that is a function."""
-        return modules_in([self.against] if self.against and not Path(self.against).exists() else [])
+        """The modules of the evaluations' own environment, and of an opponent that is a function."""
+        opponent = [self.against] if self.against and not Path(self.against).exists() else []
+        return modules_in(opponent) + EnvSettings("").varied(self.env).modules
 
 
 @dataclass(frozen=True)
@@ -341,10 +369,12 @@ class Settings(Section):
     seed: int = setting(0, "The seed from which every random stream derives.", ge=0, lt=2**63)
     steps: int | None = setting(None, "End after this many agent steps, resumes included.", ge=1)
     episodes: int | None = setting(None, "End after this many episodes, resumes included.", ge=1)
+    updates: int | None = setting(None, "End after this many updates, resumes included.", ge=1)
     minutes: float | None = setting(None, "End after this much training time, resumes included.", gt=0)
     stop_at_score: float | None = setting(None, "End when an evaluation confirms this score.")
     stop_when_solved: bool = setting(False, "If `stop_at_score` is unset, use the environment's `reward_threshold`.")
     start_from: str | None = setting(None, "A run's folder or a policy file whose weights training starts from.")
+    data: str | None = setting(None, "A Minari dataset to learn from: its folder, or its local id.")
     env: EnvSettings = EnvSettings()
     atari: AtariSettings = AtariSettings()
     agents: AgentSettings = AgentSettings()

@@ -1,6 +1,7 @@
 """An environment's observation and action spaces, described without importing Gymnasium."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import getitem
@@ -97,6 +98,29 @@ class Choices:
 
     def legal(self, action: np.ndarray) -> np.ndarray:
         return (action + self.starts).astype(self.dtype).reshape(action.shape[:-1] + self.shape)
+
+
+@dataclass(frozen=True)
+class ActionPart:
+    """One piece of a `Dict` or `Tuple` action: some choices, or some continuous numbers."""
+
+    path: tuple[str | int, ...]  # the keys of dicts and the indices of tuples that lead to it
+    shape: tuple[int, ...]
+    dtype: str
+    start: int  # its place in a flat action, which has all the choices and then all the continuous numbers
+
+    @property
+    def place(self) -> slice:
+        return slice(self.start, self.start + math.prod(self.shape))
+
+
+def nested(leaves: list[tuple[tuple[str | int, ...], Any]]) -> Any:
+    """Return the dicts and tuples that have these values at these paths."""
+    if not leaves[0][0]:
+        return leaves[0][1]
+    keys = list(dict.fromkeys(path[0] for path, _ in leaves))
+    inner = [nested([(path[1:], value) for path, value in leaves if path[0] == key]) for key in keys]
+    return tuple(inner) if keys == list(range(len(keys))) else dict(zip(keys, inner, strict=True))
 
 
 class ImageShape(NamedTuple):
@@ -212,6 +236,7 @@ class Spaces:
     parts: tuple[Part, ...] = ()  # if there are any, a frame is these parts, flattened and concatenated
     choices: Choices | None = None
     masks: Masks | None = None  # if set, a frame is flat and ends with its action mask
+    action_parts: tuple[ActionPart, ...] = ()  # of a nested action, which may have both `choices` and `bounds`
     agents: Agents | None = None  # if set, the fields above describe their padded frames and actions
     # The remaining fields are not compared. An environment that differs only in these still fits a policy.
     images: tuple[Image, ...] = field(default=(), compare=False)
@@ -226,6 +251,7 @@ class Spaces:
         parts = tuple(Part(**_with_tuples(part)) for part in values["parts"])
         images = tuple(Image(start, ImageShape(*shape)) for start, shape in values["images"])
         agents = values["agents"] and Agents.from_json(values["agents"])
+        inner["action_parts"] = tuple(ActionPart(**_with_tuples(part)) for part in values["action_parts"])
         return replace(cls(**_with_tuples(values)), parts=parts, images=images, agents=agents, **inner)
 
     def __str__(self) -> str:
@@ -237,8 +263,11 @@ class Spaces:
     @property
     def actions_in_words(self) -> str:
         if self.choices:
-            words = f"{self.actions} choices at once, of {' x '.join(map(str, self.choices.counts[:12]))}"
-            words += " x ..." * (self.actions > 12)
+            counts = self.choices.counts
+            words = f"{len(counts)} choices at once, of {' x '.join(map(str, counts[:12]))}" + " x ..." * (
+                len(counts) > 12
+            )
+            words += f", and {len(self.bounds.low)} continuous actions" if self.bounds else ""
         else:
             words = f"{self.actions} {'continuous' if self.bounds else 'discrete'} actions"
         return words + ", with masks" * bool(self.masks)
@@ -254,6 +283,21 @@ class Spaces:
     @property
     def outputs(self) -> int:
         """The number of outputs that a network needs: one for each action, dimension, or option of each choice."""
+        return self.actions + sum(count - 1 for count in self.choices.counts) if self.choices else self.actions
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether actions are continuous throughout, so that no mask applies to them."""
+        return bool(self.bounds and not self.choices)
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether an action has both choices and continuous numbers."""
+        return bool(self.bounds and self.choices)
+
+    @property
+    def options(self) -> int:
+        """The entries of an environment's mask. In a frame, 1s follow those for any continuous numbers."""
         return sum(self.choices.counts) if self.choices else self.actions
 
     @property
@@ -322,6 +366,8 @@ class Spaces:
         With several choices, the mask may be one flat array or a sequence with an array for each choice. A choice with
         no legal option is one that the environment ignores, so its first option is allowed, as in Gymnasium.
         """
+        if self.action_parts and (isinstance(mask, Mapping) or self._has_a_mask_for_each_part(mask)):
+            mask = self._flat_mask(mask, rows)
         each_apart = self.choices and isinstance(mask, tuple if rows else tuple | list)
         parts = [np.asarray(part) for part in (mask if each_apart else [mask])]
         is_batch = all(part.shape[: len(rows)] == rows for part in parts)
@@ -331,23 +377,52 @@ class Spaces:
                 f"a mask shaped {self.choices.counts} could be over the combinations of the choices, which needs one "
                 "Discrete action; give a mask for each choice as a tuple, or end to end"
             )
-        if flat.shape[-1] != self.outputs or not (flat.dtype == bool or ((flat == 0) | (flat == 1)).all()):
+        if flat.shape[-1] != self.options or not (flat.dtype == bool or ((flat == 0) | (flat == 1)).all()):
             each = ("option of each choice" if self.choices else "action") + " in each row" * bool(rows)
-            raise ValueError(f"an action mask must be {self.outputs} booleans, one for each {each}, not {mask!r:.200}")
+            raise ValueError(f"an action mask must be {self.options} booleans, one for each {each}, not {mask!r:.200}")
         flat = flat.astype(bool)
         if self.choices:
             flat[..., self.first_outputs] |= ~np.logical_or.reduceat(flat, self.first_outputs, -1)
+        return np.concatenate([flat, np.ones((*rows, self.outputs - self.options), bool)], -1) if self.bounds else flat
+
+    def _has_a_mask_for_each_part(self, mask: Any) -> bool:
+        tops = list(dict.fromkeys(part.path[0] for part in self.action_parts))
+        return isinstance(mask, tuple) and tops == list(range(len(mask)))
+
+    def _flat_mask(self, mask: Any, rows: Rows) -> np.ndarray:
+        """Flatten a mask that is nested as the action is. A part that it leaves out, or gives None, is unrestricted."""
+        assert self.choices
+        flat, firsts = np.ones((*rows, self.options)), np.cumsum((0, *self.choices.counts))
+        known = {part.path[0] for part in self.action_parts}
+        if isinstance(mask, Mapping) and (strangers := [key for key in mask if key not in known]):
+            raise ValueError(f"the action mask has {strangers[0]!r}, which is no part of the action")
+        for part in self.action_parts:
+            own = reduce(
+                lambda inner, key: inner.get(key) if isinstance(inner, Mapping) else inner and inner[key],
+                part.path,
+                mask,
+            )
+            if own is not None and part.start < len(self.choices.counts):
+                pieces = np.concatenate(
+                    [np.reshape(each, (*rows, -1)) for each in (own if isinstance(own, tuple) else [own])], -1
+                )
+                start, stop = firsts[part.place.start], firsts[part.place.stop]
+                if pieces.shape[-1] != stop - start:
+                    raise ValueError(f"the mask of {list(part.path)} must be {stop - start} booleans, not {own!r:.200}")
+                flat[..., start:stop] = pieces
         return flat
 
     def _is_joint(self, mask: Any, size: int, rows: Rows) -> bool:
         """Return whether a mask is shaped as if it had an entry for each combination of the choices."""
         assert self.choices
-        if size != math.prod(counts := self.choices.counts) or isinstance(mask, tuple):
+        if self.action_parts or size != math.prod(counts := self.choices.counts) or isinstance(mask, tuple):
             return False
         return (mask if isinstance(mask, np.ndarray) else np.array(mask, object)).shape == (*rows, *counts)
 
     def allows(self, masks: np.ndarray, actions: np.ndarray) -> Any:
         """Return whether a flat mask allows an action that is counted from 0; or for a batch, whether each does."""
+        if self.bounds:
+            actions = actions[..., : len(self.first_outputs)].astype(np.intp)
         if masks.ndim == 1:
             return masks[self.first_outputs + actions].all()
         return np.take_along_axis(masks, self.first_outputs + actions.reshape(len(masks), -1), 1).all(1)
@@ -365,17 +440,52 @@ class Spaces:
     def legal(self, actions: np.ndarray) -> np.ndarray:
         """Convert a batch of actions from the form that networks give to the form that the environment takes."""
         kind = self.bounds or self.choices
+        if self.bounds and self.choices:
+            chosen, numbers = np.split(actions, [len(self.choices.counts)], -1)
+            return np.concatenate([self.choices.legal(chosen), self.bounds.legal(numbers)], -1)
         return kind.legal(actions) if kind else actions.astype(np.int64) + self.first_action
+
+    def nest(self, legal: np.ndarray) -> Any:
+        """Return what `legal` gave, for one action or a batch, in the dicts and tuples of the action space."""
+        if not self.action_parts:
+            return legal
+        leaves = (
+            legal[..., part.place].astype(part.dtype).reshape(legal.shape[:-1] + part.shape)
+            for part in self.action_parts
+        )
+        # A `Discrete` action is a scalar, and any other an array.
+        leaves = (leaf[()] if leaf.dtype.kind != "f" else leaf for leaf in leaves)
+        return nested([(part.path, leaf) for part, leaf in zip(self.action_parts, leaves, strict=True)])
+
+    def as_actions(self, given: Any, count: int) -> np.ndarray:
+        """Undo `legal` and `nest` for a batch of actions. Continuous ones beyond their bounds stay so."""
+        pieces = [reduce(getitem, part.path, given) for part in sorted(self.action_parts, key=lambda part: part.start)]
+        flat = np.concatenate([np.reshape(piece, (count, -1)) for piece in pieces or [given]], 1, dtype=np.float64)
+        if flat.shape[1] != (self.actions if self.bounds or self.choices else 1):
+            raise ValueError(f"an action has {flat.shape[1]} numbers")
+        counts = self.choices.counts if self.choices else () if self.bounds else (self.actions,)
+        chosen, numbers = flat[:, : len(counts)] - self.first_actions, flat[:, len(counts) :]
+        if (outside := (chosen < 0) | (chosen >= counts) | (chosen % 1 != 0)).any():
+            raise ValueError(f"the action {flat[outside.any(1)][0].tolist()} is outside its space")
+        if not self.bounds:
+            return chosen.astype(np.int64) if self.choices else chosen[:, 0].astype(np.int64)
+        centre, radius = self.bounds.centre_and_radius
+        return np.concatenate([chosen, (numbers - centre) / np.where(radius > 0, radius, 1)], 1, dtype=np.float32)
 
     def random_actions(self, observations: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Return a uniformly random legal action for each observation, in the form that networks give."""
+        if not self.bounds:
+            return self._random_choices(observations, random)
+        numbers = random.uniform(-1, 1, (len(observations), len(self.bounds.low)))
+        chosen = [self._random_choices(observations, random)] if self.choices else []
+        return np.concatenate([*chosen, numbers], 1, dtype=np.float32)
+
+    def _random_choices(self, observations: np.ndarray, random: np.random.Generator) -> np.ndarray:
         count = len(observations)
-        if self.bounds:
-            return random.uniform(-1, 1, (count, self.actions)).astype(np.float32)
         if not self.masks:
-            shape = (count, self.actions) if self.choices else count
+            shape = (count, len(self.choices.counts)) if self.choices else count
             return random.integers(self.choices.counts if self.choices else self.actions, size=shape)
-        draws = (1 + random.random((count, self.outputs))) * observations[:, -self.outputs :]
+        draws = (1 + random.random((count, self.options))) * observations[:, -self.outputs :][:, : self.options]
         picks = np.stack([part.argmax(1) for part in np.split(draws, self.first_outputs[1:], axis=1)], axis=1)
         return picks if self.choices else picks[:, 0]
 

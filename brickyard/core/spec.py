@@ -6,7 +6,7 @@ import numpy as np
 
 from brickyard.core.blocks import MOST_PLAIN_BYTES, Column, segment_dtype, step_dtype
 from brickyard.core.codec import Codec
-from brickyard.core.data import Data, Sequences, Transitions
+from brickyard.core.data import Data, Logged, Sequences, Transitions
 from brickyard.core.settings import AlgorithmSection, Settings
 from brickyard.core.spaces import Spaces
 
@@ -27,6 +27,8 @@ class RunSpec:
     build_seconds: float = field(default=0.0, kw_only=True)  # to make one environment and reset it
     batched: bool = field(default=False, kw_only=True)  # an actor's rows are one simulator, and move only together
     env_runs_alone: bool = field(default=False, kw_only=True)  # a process can hold only one copy, or one batch
+    relabels_goals: bool = field(default=False, kw_only=True)  # its actors add steps in hindsight
+    draws_from_logs: bool = field(default=False, kw_only=True)  # half of each batch, or all if it has no actors
     # The remaining fields are filled in from the algorithm, once it has been built from the fields above.
     data: Data = field(default_factory=Transitions)
     gamma: float = 1.0
@@ -40,6 +42,15 @@ class RunSpec:
     def compressed(self) -> bool:
         """Whether frames go through the codec. A small vector is held as it is, unless it is part of a sequence."""
         return self.spaces.stack > 1 or self.spaces.frame_bytes > MOST_PLAIN_BYTES or isinstance(self.data, Sequences)
+
+    @property
+    def is_offline(self) -> bool:
+        return isinstance(self.data, Logged)
+
+    @property
+    def has_new_critic(self) -> bool:
+        """Whether it starts with a trained policy, and with a critic that knows nothing yet."""
+        return bool(self.settings.start_from or self.settings.data) and not self.draws_from_logs
 
     @property
     def rows_per_copy(self) -> int:

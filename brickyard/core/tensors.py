@@ -30,3 +30,12 @@ def device_of(value: Any) -> Any:
         return value.device
     inner = value.values() if isinstance(value, Mapping) else value if isinstance(value, tuple) else ()
     return next(filter(None, map(device_of, inner)), None)
+
+
+def on_device(arrays: Any, device: Any) -> Any:
+    """Return an array, or dicts and tuples of arrays, as torch tensors on this device."""
+    if isinstance(arrays, Mapping):
+        return {key: on_device(each, device) for key, each in arrays.items()}
+    if isinstance(arrays, tuple):
+        return tuple(on_device(each, device) for each in arrays)
+    return sys.modules["torch"].as_tensor(arrays, device=device)

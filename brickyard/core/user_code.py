@@ -1,10 +1,11 @@
 """Finding the user's own code, which settings name as `module:object`."""
 
 import importlib
+import inspect
 import pickle
 import sys
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -77,6 +78,12 @@ def code_folder_for(modules: Iterable[str], recorded: str) -> Path:
     tops = [module.partition(".")[0] for module in modules]
     here = any(Path(f"{top}.py").is_file() or Path(top).is_dir() for top in tops)
     return Path.cwd() if here or not Path(recorded).is_dir() else Path(recorded)
+
+
+def given_what_it_takes(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a function that calls a user's rule with an observation, and with those keywords that it has."""
+    names = list(inspect.signature(rule).parameters)[1:]
+    return lambda observation, **known: rule(observation, **{name: known[name] for name in names if name in known})
 
 
 def import_module_of(name: str) -> ModuleType:

@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, distributions, nn
+from torch import Tensor, nn
+from torch.distributions import Distribution
 
 from brickyard.core.settings import NetworkSettings
 from brickyard.core.spaces import Spaces
-from brickyard.networks.masking import legal_outputs, without_mask
+from brickyard.networks.distributions import Product, categorical, gaussian
+from brickyard.networks.masking import by_choice, legal_outputs, without_mask
 from brickyard.networks.per_policy import PerPolicy
 from brickyard.networks.torsos import he_initialised, make_torso, observe_inputs
 from brickyard.networks.value_scale import ValueScale
@@ -184,22 +186,23 @@ class PolicyNetwork(Network):
         log_probs = actor.distribution(actor(observations)).log_prob(actions)
 
     For discrete actions the outputs are logits, masked by `legal_outputs`. For continuous ones they are the means of a
-    Gaussian, whose log standard deviation is a parameter that does not depend on the observation.
+    Gaussian, whose log standard deviation is a parameter that does not depend on the observation. An action that has
+    both gets the logits and then the means.
     """
 
     def __init__(
         self, settings: NetworkSettings, spaces: Spaces, reference: np.ndarray | None = None, memory_size: int = 0
     ) -> None:
         super().__init__(settings, spaces, reference, spaces.outputs, memory_size)
-        self.log_std = nn.Parameter(torch.full((spaces.actions,), INITIAL_LOG_STD)) if spaces.bounds else None
+        self.log_std = nn.Parameter(torch.full((len(spaces.bounds.low),), INITIAL_LOG_STD)) if spaces.bounds else None
 
     def outputs(self, features: Tensor, observations: Tensor) -> Tensor:
         return legal_outputs(self.head(features), observations, self.spaces)
 
-    def distribution(self, outputs: Tensor) -> distributions.Distribution:
-        if self.log_std is not None:
-            return distributions.Independent(distributions.Normal(outputs, self.log_std.exp(), validate_args=False), 1)
-        # With the batch innermost in memory, torch's sums over a few actions are several times as fast.
-        each = distributions.Categorical(logits=outputs.movedim(0, -1).contiguous().movedim(-1, 0), validate_args=False)
-        each.probs = each.logits.exp()  # a second softmax is slow over few actions
-        return distributions.Independent(each, 1) if self.spaces.choices else each
+    def distribution(self, outputs: Tensor) -> Distribution:
+        if self.log_std is None:
+            return categorical(outputs)
+        if not self.spaces.choices:
+            return gaussian(outputs, self.log_std)
+        logits, means = outputs.split([self.spaces.options, len(self.log_std)], 1)
+        return Product(categorical(by_choice(logits, self.spaces.choices.counts)), gaussian(means, self.log_std))

@@ -20,15 +20,18 @@ def legal_outputs(outputs: Tensor, observations: Tensor, spaces: Spaces) -> Tens
     """Set the Q-values or logits [B, spaces.outputs] of masked actions to `ILLEGAL`.
 
     For multi-discrete actions the result is [B, choices, most options], where choices with fewer options are padded
-    with `ILLEGAL`. Applying this function twice changes nothing.
+    with `ILLEGAL`. Outputs for continuous numbers too stay flat. Applying this function twice changes nothing.
     """
     if outputs.dim() > 2:
         return outputs
     if spaces.masks:
         outputs = outputs.masked_fill(observations[:, -spaces.outputs :] == 0, ILLEGAL)
-    if not spaces.choices:
-        return outputs
-    counts, most = spaces.choices.counts, max(spaces.choices.counts)
+    return by_choice(outputs, spaces.choices.counts) if spaces.choices and not spaces.bounds else outputs
+
+
+def by_choice(outputs: Tensor, counts: tuple[int, ...]) -> Tensor:
+    """Return the outputs [B, options] as [B, choices, most options], padded with `ILLEGAL`."""
+    most = max(counts)
     if min(counts) == most:
         return outputs.unflatten(1, (len(counts), most))
     padded = [functional.pad(part, (0, most - part.shape[1]), value=ILLEGAL) for part in outputs.split(list(counts), 1)]

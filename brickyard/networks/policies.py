@@ -138,9 +138,10 @@ class StochasticPolicy(Policy):
 
     def __init__(self, network: nn.Module, spaces: Spaces) -> None:
         super().__init__(network, spaces)
-        self.outputs_name = "means" if spaces.bounds else "logits"
+        self.outputs_name = "logits_and_means" if spaces.is_mixed else "means" if spaces.bounds else "logits"
         # The built-in distributions are sampled in numpy, which is several times as fast on so few numbers.
         self._is_ours = getattr(self.network.distribution, "__func__", None) is PolicyNetwork.distribution
+        self._is_ours &= not spaces.is_mixed
 
     def step(self, observations: np.ndarray, state: np.ndarray, exploration: Exploration) -> Step:
         outputs, state = self.advance(observations, state)

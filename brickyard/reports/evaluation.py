@@ -1,5 +1,6 @@
 """Scoring a policy on whole episodes."""
 
+import copy
 import json
 import reprlib
 from collections import defaultdict
@@ -13,11 +14,12 @@ import numpy as np
 
 from brickyard.actors.atari import FRAMES_PER_STEP, MAX_NOOPS, starts_with_fire
 from brickyard.actors.games import Games
-from brickyard.actors.making import atari_rules, fixed_arguments, is_library_task
+from brickyard.actors.making import atari_rules, fixed_arguments, is_library_task, variant_of
 from brickyard.actors.opening import make_environments
 from brickyard.actors.seeding import seeded_globals
 from brickyard.actors.time_step import Environments, TimeStep
-from brickyard.core.settings import EvaluationSettings
+from brickyard.core.errors import BadInput
+from brickyard.core.settings import NO_SIMULATOR, EvaluationSettings
 from brickyard.networks.policies import Exploration
 from brickyard.reports.filming import Camera, make_filmed
 from brickyard.reports.human_scores import human_normalised
@@ -47,6 +49,13 @@ class Episode:
     points: float | None = None  # against an opponent: 1 for a win, 0.5 for a draw and 0 for a loss
 
 
+def in_variant(policy: TrainedPolicy, settings: EvaluationSettings) -> TrainedPolicy:
+    """Return the policy with the environment on which it is to be evaluated."""
+    varied = copy.copy(policy)
+    varied.card = replace(policy.card, env=variant_of(policy.card.env, settings.env))
+    return varied
+
+
 def play(
     policy: TrainedPolicy,
     settings: EvaluationSettings,
@@ -63,6 +72,9 @@ def play(
     limit. `watch` gets the images of the first copy of the environment, which with `one_by_one` plays all episodes.
     `trust` lets an opponent's policy file import the modules that it names.
     """
+    policy = in_variant(policy, settings)
+    if policy.card.env.id == NO_SIMULATOR:
+        raise BadInput("this policy was learnt from logs alone, and a score needs an environment; give --env")
     if policy.card.spaces.agents or settings.against:
         yield from _play_games(policy, settings, seed, watch, enough, trust)
         return
@@ -165,9 +177,12 @@ def _open(card: PolicyCard, cap: int, most_rows: int, filmed: bool) -> Environme
     # A batch moves until its last episode ends, so with a copy for each episode most of its work would be wasted.
     batch = min(MOST_BATCHED, max(min(MOST_COPIES, most_rows), most_rows // 4))
     if filmed:
-        return make_filmed(card.env, count, atari, card.info_keys, card.spaces, batch)
-    alone = card.most_copies == 1 and not card.spaces.agents
-    return make_environments(card.env, count, atari, card.info_keys, alone, card.spaces, batch)
+        envs = make_filmed(card.env, count, atari, card.info_keys, card.spaces, batch)
+    else:
+        alone = card.most_copies == 1 and not card.spaces.agents
+        envs = make_environments(card.env, count, atari, card.info_keys, alone, card.spaces, batch)
+    envs.set_progress(1.0)
+    return envs
 
 
 def _step(
@@ -195,7 +210,7 @@ def summarise(
     policy: TrainedPolicy, settings: EvaluationSettings, seed: int, episodes: list[Episode]
 ) -> dict[str, Any]:
     """Return an evaluation's statistics and the protocol that it followed, as `eval --json` prints them."""
-    scores = [episode.score for episode in episodes]
+    scores, policy = [episode.score for episode in episodes], in_variant(policy, settings)
     env, cap = policy.card.env, max_steps(policy, settings)
     arguments = json.loads(json.dumps(fixed_arguments(env.id) | env.kwargs, default=reprlib.repr, skipkeys=True))
     protocol = {

@@ -30,7 +30,7 @@ TOLERANCE = 1e-3
 class ExportedPolicy(nn.Module):
     """The module to export. It maps observations [B, ...] to the best legal actions and the network's outputs.
 
-    A recurrent policy also gives its next state.
+    A recurrent policy also gives its next state, and one with nested actions each of their parts.
     """
 
     def __init__(self, policy: TrainedPolicy) -> None:
@@ -53,17 +53,25 @@ class ExportedPolicy(nn.Module):
             observations = (observations - self.origin).float()
         if self.spaces.masks:
             flat = observations.reshape(observations.shape[0], -1)
-            observations = torch.cat([flat, others[0].to(observations.dtype)], 1)
+            mask = nn.functional.pad(others[0].to(flat.dtype), (0, self.spaces.outputs - self.spaces.options), value=1)
+            observations = torch.cat([flat, mask], 1)
         outputs, state = self.policy.forward(observations, others[-1] if self.policy.recurrent else torch.empty(0))
-        return (self._legal(self.policy.best_actions(outputs)), outputs, state)[: 2 + self.policy.recurrent]
+        actions = self._legal(self.policy.best_actions(outputs))
+        parts = [
+            actions[:, part.place].reshape(-1, *part.shape).to(torch.float32 if "float" in part.dtype else torch.int64)
+            for part in self.spaces.action_parts
+        ]
+        return *(actions, outputs, state)[: 2 + self.policy.recurrent], *parts
 
     def _legal(self, actions: Tensor) -> Tensor:
-        if self.spaces.choices:
-            return (actions + self.starts).reshape(-1, *self.spaces.choices.shape)
-        if self.spaces.bounds is None:
-            return actions + self.spaces.first_action
+        choices, bounds = self.spaces.choices, self.spaces.bounds
+        if not bounds:
+            return (
+                (actions + self.starts).reshape(-1, *choices.shape) if choices else actions + self.spaces.first_action
+            )
         centre, radius, low, high = self.limits
-        return (centre + radius * actions).clamp(low, high).reshape(-1, *self.spaces.bounds.shape)
+        numbers = (centre + radius * actions[:, -len(bounds.low) :]).clamp(low, high).reshape(-1, *bounds.shape)
+        return torch.cat([actions[:, : len(choices.counts)] + self.starts, numbers], 1) if choices else numbers
 
 
 def export(whole: TrainedPolicy, path: Path, agent: str | None = None) -> int:
@@ -82,6 +90,7 @@ def export(whole: TrainedPolicy, path: Path, agent: str | None = None) -> int:
     with replacing(path) as partial:
         observations, states = _in_games(whole, agent) if whole.card.spaces.agents else _real_observations(policy)
         example = _inputs(card.spaces, observations[:2], states[:2])
+        parts = [".".join(map(str, ("actions", *part.path))) for part in card.spaces.action_parts]
         batch, others = {0: "batch"}, len(example) - 1
         torch.distributions.Distribution.set_default_validate_args(False)  # a check on values cannot be exported
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -91,7 +100,7 @@ def export(whole: TrainedPolicy, path: Path, agent: str | None = None) -> int:
                     ExportedPolicy(policy).eval(),
                     tuple(map(torch.from_numpy, example.values())),
                     input_names=list(example),
-                    output_names=["actions", card.outputs, *["next_state"] * policy.policy.recurrent],
+                    output_names=["actions", card.outputs, *["next_state"] * policy.policy.recurrent, *parts],
                     dynamic_shapes=(batch, (batch,) * others) if others else (batch,),
                     verbose=False,
                 )
@@ -113,7 +122,7 @@ def _inputs(spaces: Spaces, frames: np.ndarray, states: np.ndarray) -> dict[str,
     if spaces.origin:
         inputs["observations"] = inputs["observations"] + _origin(spaces)
     if spaces.masks:
-        inputs["action_mask"] = frames[:, -spaces.outputs :] != 0
+        inputs["action_mask"] = frames[:, -spaces.outputs :][:, : spaces.options] != 0
     return inputs | ({"state": states} if states.size else {})
 
 
@@ -158,7 +167,7 @@ def _compare(policy: TrainedPolicy, path: Path, observations: np.ndarray, states
     for observation, state in zip(observations[:, None], states[:, None], strict=True):
         (action,), outputs, *next_state = session.run(None, _inputs(policy.card.spaces, observation, state))
         ours, our_state = policy.policy.advance(observation, state)
-        if next_state and not np.allclose(next_state[0], our_state, rtol=TOLERANCE, atol=TOLERANCE):
+        if policy.policy.recurrent and not np.allclose(next_state[0], our_state, rtol=TOLERANCE, atol=TOLERANCE):
             raise RunFailed("onnxruntime gives another next state than the policy does; nothing was written")
         slack = TOLERANCE * max(1, np.abs(ours[ours > ILLEGAL]).max(), float(getattr(scale, "unit", 1)))
         if not np.allclose(outputs, ours, rtol=TOLERANCE, atol=slack):

@@ -17,6 +17,7 @@ HEADLINE = ("env.id", "algorithm.name", "algorithm.double_q", "algorithm.average
 INCIDENTAL = ("seed", *LIMITS, *SCORE_LIMITS, "checkpoint.", "cluster.", "metrics.", "evaluation.")
 PROTOCOL = (
     "env.",
+    "evaluation.env.",
     "atari.preprocess",
     "atari.max_frames",
     "atari.start",

@@ -1,6 +1,5 @@
 """Evaluating a policy for several agents: in every seat at once, or in each seat in turn against an opponent."""
 
-import inspect
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ from brickyard.actors.masks import MASK_KEY
 from brickyard.actors.pettingzoo_turns import News
 from brickyard.core.errors import BadInput
 from brickyard.core.spaces import Agents
-from brickyard.core.user_code import import_object
+from brickyard.core.user_code import given_what_it_takes, import_object
 from brickyard.networks.policies import Exploration, Policy
 from brickyard.runs.trained_policy import open_policy
 
@@ -46,13 +45,8 @@ def find_opponent(name: str, agents: Agents | None, trust: bool = False, seed: i
         )
     if ":" not in name or not callable(rule := import_object(name)):
         raise BadInput(f"the opponent {name!r} should be `random`, a run, a policy file or module:function")
-    wanted = [key for key in list(inspect.signature(rule).parameters)[1:] if key in ("agent", "mask", "info")]
-
-    def act(news: News, mask: Any) -> Any:
-        known = {"agent": news.agent, "mask": mask, "info": news.info}
-        return rule(news.observation, **{key: known[key] for key in wanted})
-
-    return Opponent(name, act)
+    call = given_what_it_takes(rule)
+    return Opponent(name, lambda news, mask: call(news.observation, agent=news.agent, mask=mask, info=news.info))
 
 
 def _by_name(agents: Agents) -> dict[str, Any]:

@@ -48,13 +48,14 @@ def _wanted_charts(runs: list[Records]) -> list[tuple[str, str, str]]:
     """Return the title, the metric and the x axis of each chart."""
     keys = dict.fromkeys(key for run in runs for line in reversed(run.metrics) for key in line if key not in UNPLOTTED)
     logged = [key for key in keys if group_of(key) == "learning"]
+    along = "steps" if any(line["steps"] for run in runs for line in run.metrics[-1:]) else "seconds"
     return [
         ("Training score, by steps", "score", "steps"),
         ("Training score, by time", "score", "seconds"),
-        ("Evaluation score", "evaluation", "steps"),
+        ("Evaluation score", "evaluation", along),
         *((f"Share of evaluation games {outcome}", f"evaluation/{outcome}", "steps") for outcome in ("won", "lost")),
         *((key, key, "steps") for key in keys if group_of(key) == "info"),
-        *((TITLES.get(key, key.replace("_", " ").capitalize()), key, "steps") for key in logged),
+        *((TITLES.get(key, key.replace("_", " ").capitalize()), key, along) for key in logged),
         ("Steps a second", "steps_per_second", "seconds"),
         ("Samples a second", "samples_per_second", "seconds"),
     ]

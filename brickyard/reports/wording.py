@@ -25,9 +25,9 @@ def progress(status: Status) -> tuple[float | None, float | None]:
 
 
 def progress_line(status: Status) -> str:
-    limit = status["limits"]["steps"]
-    parts = [clock(status["seconds"]), f"{status['steps']:,}{f' of {limit:,}' if limit else ''} steps"]
-    if status["steps_per_second"] is not None:
+    limit = status["limits"].get(unit := "steps" if status["steps"] or not status["updates"] else "updates")
+    parts = [clock(status["seconds"]), f"{status[unit]:,}{f' of {limit:,}' if limit else ''} {unit}"]
+    if status["steps_per_second"] is not None and unit == "steps":
         parts.append(f"{status['steps_per_second']:,.0f} steps/s")
     if status["state"] == "running" and (left := progress(status)[1]) is not None:
         parts.append(f"{'at most ' * (status['limits']['stop_at_score'] is not None)}{clock(left)} left")
@@ -35,6 +35,10 @@ def progress_line(status: Status) -> str:
 
 
 def score_line(status: Status) -> str:
+    if status.get("held_out_error") is not None:
+        return f"error {status['held_out_error']:.3g} on held-out episodes, which is no score"
+    if status["updates"] and not status["steps"]:
+        return "learning from logs alone"
     if status["score"] is None:
         return "no score yet"
     whose = f"last {status['score_games']} episodes"

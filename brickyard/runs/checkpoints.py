@@ -57,7 +57,7 @@ class Checkpoint:
             raise BadInput(f"the checkpoint is for {self.spaces}, but the environment now has {spec.spaces}")
         for key, now in _fixed_settings(spec.settings).items():
             if now != (was := self.fixed_settings.get(key, now)):  # a user's algorithm may have gained a setting
-                raise BadInput(f"{key} cannot change within a run: it was {was!r}, and config.toml says {now!r}")
+                raise BadInput(f"{key} cannot change within a run: it was {was!r}, and would be {now!r}")
         if (columns := _stored_columns(spec)) != self.columns:
             raise BadInput(
                 f"the checkpoint's steps have the columns {self.columns}, and the policy now gives {columns}"

@@ -13,7 +13,7 @@ import pydantic
 import tomli_w
 
 from brickyard.core.errors import BadInput, unknown
-from brickyard.core.settings import OPTIONAL_KEYS, TORSOS, AlgorithmSection, Settings
+from brickyard.core.settings import OPTIONAL_KEYS, TORSOS, AlgorithmSection, EnvSettings, Settings
 from brickyard.runs import migrations
 
 OPTIONAL = f"algorithm.{OPTIONAL_KEYS}"
@@ -21,9 +21,9 @@ MOST_BYTES, MOST_DEPTH = 2**22, 32  # of a file, and of tables and lists within 
 MOST_LAYERS, MOST_WEIGHTS = 1000, 10**9  # of an MLP
 TOO_DEEP = f"the settings are nested more than {MOST_DEPTH} deep"
 DEFAULT_PRESET = "breakout"
-LIMITS = ("steps", "episodes", "minutes")
+LIMITS = ("steps", "episodes", "updates", "minutes")
 SCORE_LIMITS = ("stop_at_score", "stop_when_solved")
-FREE_TABLES = ("env.kwargs", "algorithm.options")
+FREE_TABLES = ("env.kwargs", "algorithm.options", "evaluation.env.kwargs")
 FREE_PREFIXES = tuple(f"{table}." for table in (*FREE_TABLES, "agents.policies"))  # which may also be a word
 LITERAL_DOT = "\N{ONE DOT LEADER}"
 LISTS_OF_NAMES = ("env.files", "env.wrappers", "metrics.info_keys")
@@ -185,9 +185,10 @@ def validate(values: Mapping[str, Any]) -> Settings:
     for key, value in values.items():
         if key in FREE_TABLES:
             raise BadInput(f"{key} is a table: set {key}.NAME")
+        as_env = key.removeprefix("evaluation.") if key.startswith("evaluation.env.") else key
         if not key.startswith(("algorithm.", *FREE_PREFIXES)):
-            _check_key(key, value, defaults)
-        if key in LISTS_OF_NAMES and isinstance(value, str):  # one name, or a list whose quotes a shell removed
+            _check_key(as_env, value, defaults)
+        if as_env in LISTS_OF_NAMES and isinstance(value, str):  # one name, or a list whose quotes a shell removed
             value = [name.strip() for name in value.removeprefix("[").removesuffix("]").split(",") if name.strip()]
         *sections, name = (part.replace(LITERAL_DOT, ".") for part in key.split("."))
         table = tables
@@ -199,6 +200,8 @@ def validate(values: Mapping[str, Any]) -> Settings:
     algorithm["name"] = str(algorithm.name)
     settings = _parse(Settings, tables | {"algorithm": algorithm})
     _check_names(settings)
+    if variant := settings.evaluation.env:
+        _check_names(replace(settings, env=_parse(EnvSettings, variant, "evaluation.env.")))
     return settings
 
 
@@ -238,6 +241,8 @@ def _algorithm_keys(algorithms: Iterable[Any]) -> list[str]:
 
 
 def _check_key(key: str, value: Any, defaults: dict[str, Any]) -> None:
+    if key == "evaluation.env":
+        raise BadInput("evaluation.env is a table: set evaluation.env.id, or another key of `env`")
     if key not in defaults:
         from brickyard.algorithms.registry import BUILT_IN  # only for the hint
 
@@ -271,7 +276,10 @@ def _check_names(settings: Settings) -> None:
 def _check_storable(settings: Settings) -> None:
     """Refuse settings that could not be written to `config.toml` and a policy file, and read back."""
     try:
-        text, _ = to_toml(settings), json.dumps([settings.env.kwargs, settings.env.wrappers, settings.algorithm])
+        text, _ = (
+            to_toml(settings),
+            json.dumps([settings.evaluation.env, settings.env.kwargs, settings.env.wrappers, settings.algorithm]),
+        )
     except TypeError as error:
         raise BadInput(f"arguments must be numbers, text, switches, lists or tables: {error}") from error
     if len(text.encode()) > MOST_BYTES:

@@ -265,8 +265,8 @@ def new_folder(source: str) -> Path:
 
 def limit_shares(status: Status) -> dict[str, float]:
     """Return the share of each of its limits that a run has used."""
-    done = {"steps": status["steps"], "episodes": status["episodes"], "minutes": status["seconds"] / 60}
-    return {unit: min(1.0, count / limit) for unit, count in done.items() if (limit := status["limits"][unit])}
+    done = {unit: status[unit] for unit in ("steps", "episodes", "updates")} | {"minutes": status["seconds"] / 60}
+    return {unit: min(1.0, count / limit) for unit, count in done.items() if (limit := status["limits"].get(unit))}
 
 
 def without_driver(status: Status) -> Status:

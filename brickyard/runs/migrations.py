@@ -75,6 +75,7 @@ _ALGORITHMS_0_3: dict[str, Tables] = {
     },
 }
 # fmt: on
+_SPACES_5: Tables = {"agents": None, "action_parts": []}  # what format 5 adds
 
 
 def config(tables: Tables, what: object) -> Tables:
@@ -199,9 +200,10 @@ def _config_1_to_2(tables: Tables) -> Tables:
 
 
 def _config_2_to_3(tables: Tables) -> Tables:
-    if "extends" in tables or not isinstance(network := tables.get("network", {}), dict):
+    was: Tables = {"network": {"pool_images": False}, "replay": {"hindsight_goals": 0}}
+    if "extends" in tables or not all(isinstance(tables.get(name, {}), dict) for name in was):
         return tables
-    return tables | {"network": {"pool_images": False} | network}
+    return tables | {name: values | tables.get(name, {}) for name, values in was.items()}
 
 
 def _card_1_to_2(card: Tables) -> Tables:
@@ -224,7 +226,7 @@ def _card_3_to_4(card: Tables) -> Tables:
 
 
 def _card_4_to_5(card: Tables) -> Tables:
-    added = {"env": {"batched": False}, "spaces": {"agents": None}, "network": {"pool_images": False}}
+    added = {"env": {"batched": False}, "spaces": _SPACES_5, "network": {"pool_images": False}}
     return card | {name: card[name] | values for name, values in added.items()}
 
 
@@ -257,7 +259,7 @@ def _manifest_3_to_4(values: Tables) -> Tables:
 
 
 def _manifest_4_to_5(values: Tables) -> Tables:
-    added = {"spaces": {"agents": None}, "fixed_settings": {"network.pool_images": False}}
+    added = {"spaces": _SPACES_5, "fixed_settings": {"network.pool_images": False}}
     return values | {name: values[name] | more for name, more in added.items()}
 
 

@@ -64,12 +64,12 @@ class RunLogger:
     def metrics(self, line: Mapping[str, Any]) -> None:
         with self.surviving_the_disk():
             self.logs.metrics(line)
-        self._on_loggers(lambda logger: logger.scalars(line["steps"], tagged(line)))
+        self._on_loggers(lambda logger: logger.scalars(_position(line), tagged(line)))
 
     def evaluation(self, line: Mapping[str, Any]) -> None:
         with self.surviving_the_disk():
             self.logs.evaluation(line)
-        self._on_loggers(lambda logger: logger.scalars(line["steps"], {"game/evaluation": line["mean"]}))
+        self._on_loggers(lambda logger: logger.scalars(_position(line), {"game/evaluation": line["mean"]}))
 
     def frames(self, pixels: np.ndarray) -> None:
         self._on_loggers(lambda logger: logger.image(self._totals.steps, "game/observation", pixels))
@@ -100,3 +100,8 @@ class RunLogger:
             except Exception as error:
                 self._loggers.remove(logger)
                 self.warn(f"training goes on without {type(logger).__name__}: {error}")
+
+
+def _position(line: Mapping[str, Any]) -> int:
+    """Return where a line is plotted: at its steps, or in a run with no play at its updates."""
+    return line["steps"] or line.get("updates", 0)

@@ -15,6 +15,7 @@ import torch
 
 from brickyard.algorithms.registry import build_algorithm
 from brickyard.core.errors import BadInput, unknown
+from brickyard.core.settings import NO_SIMULATOR, EnvSettings
 from brickyard.core.spaces import Rows, Spaces
 from brickyard.core.spec import RunSpec
 from brickyard.core.tensors import on_host
@@ -138,7 +139,7 @@ class TrainedPolicy:
             return own.act(observation, epsilon, sample=sample, mask=mask)
         policy = self._policy_for(mask)
         action = self._act(policy, self._frames(policy.spaces, observation, mask)[None], epsilon, sample)[0]
-        return action[...] if policy.spaces.bounds or policy.spaces.choices else int(action)
+        return policy.spaces.nest(action[...]) if policy.spaces.bounds or policy.spaces.choices else int(action)
 
     def act_batch(
         self,
@@ -148,10 +149,11 @@ class TrainedPolicy:
         sample: bool = False,
         masks: Any = None,
         agent: Any = None,
-    ) -> np.ndarray:
+    ) -> Any:
         """Return an array with the action for each observation, as `act` would choose it, from one forward pass.
 
         `Dict` or `Tuple` observations may also come as a dict or a tuple of batches, as from a vector environment.
+        `Dict` or `Tuple` actions are returned in that form.
         """
         if (own := self.of_agent(agent)) is not self:
             return own.act_batch(observations, epsilon, sample=sample, masks=masks)
@@ -160,7 +162,8 @@ class TrainedPolicy:
         arrays = _stacked(observations, paths) if isinstance(observations, list) else observations
         if (count := _rows_of_arrays(arrays, paths)) and (masks is None or _rows_of_arrays(masks, []) == count):
             policy = self._policy_for(masks)
-            return self._act(policy, self._frames(policy.spaces, arrays, masks, (count,)), epsilon, sample)
+            frames = self._frames(policy.spaces, arrays, masks, (count,))
+            return policy.spaces.nest(self._act(policy, frames, epsilon, sample))
         rows = _rows(observations, paths)
         masks = [None] * len(rows) if masks is None else list(masks)
         if len(masks) != len(rows):
@@ -169,7 +172,7 @@ class TrainedPolicy:
             return np.array([])
         policy = self._policy_for(next((mask for mask in masks if mask is not None), None))
         frames = np.stack([self._frames(policy.spaces, *each) for each in zip(rows, masks, strict=True)])
-        return self._act(policy, frames, epsilon, sample)
+        return policy.spaces.nest(self._act(policy, frames, epsilon, sample))
 
     def save(self, path: Path) -> None:
         write_policy(path, self.card, self.network.state_dict())
@@ -223,7 +226,7 @@ class TrainedPolicy:
             mask = observation["action_mask"]
         elif mask is None:
             warnings.warn("this policy was trained with action masks: with none, it may choose illegally", stacklevel=3)
-            mask = np.ones((*rows, spaces.outputs), bool)
+            mask = np.ones((*rows, spaces.options), bool)
         try:
             if not (mask := spaces.as_mask(mask, rows)).any(-1).all():
                 raise ValueError("the action mask allows nothing")
@@ -308,7 +311,11 @@ def open_policy(path: Path, trust: bool, consent: str = "pass trust=True", env_i
     stored_id = card.env.id
     try:
         learning_modules = card.settings.learning_modules
-        env_modules = (replace(card.env, id="") if env_id else card.env).modules + card.evaluation.modules
+        if env_id:
+            variant = {key: value for key, value in card.evaluation.env.items() if key != "id"}
+            env = EnvSettings("") if stored_id == NO_SIMULATOR else replace(card.env, id="")
+            card = replace(card, env=env, evaluation=replace(card.evaluation, env=variant))
+        env_modules = card.env.modules + card.evaluation.modules
         card = replace(card, env=replace(card.env, id=env_id or stored_id))
     except (TypeError, ValueError, AttributeError) as error:
         raise BadInput(f"{path} is damaged: its description cannot be read ({error!r})") from error

@@ -51,7 +51,7 @@ def calibrated(spec: RunSpec, envs: Environments, seen: list[np.ndarray], stored
         return replace(spec, spaces=spaces)
     if isinstance(envs, CheckedEnvironments) and not is_library_task(settings.env.id):
         spaces = replace(spaces, origin=find_origin(envs, seen))
-        if spaces.bounds and not scale:
+        if spaces.bounds and not (scale or spaces.is_mixed):
             scale = find_action_scale(envs, spaces.bounds, settings.env.id)
             scale = scale if settings.algorithm.name in BUILT_IN else None  # a user's policy may end at -1 and 1
     return replace(spec, spaces=replace(spaces, bounds=spaces.bounds and replace(spaces.bounds, scale=scale)))

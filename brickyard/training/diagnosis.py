@@ -13,12 +13,13 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.wrappers import NormalizeObservation, vector
 
 from brickyard.actors.checked import CheckedEnvironments
-from brickyard.actors.making import layers
+from brickyard.actors.making import layers, variant_of
 from brickyard.actors.masks import has_mask_key
-from brickyard.actors.opening import open_gymnasium
+from brickyard.actors.opening import make_environments, open_gymnasium
 from brickyard.actors.seeding import seed_globals, seeded_globals
 from brickyard.core.errors import BadInput
 from brickyard.core.settings import EnvSettings
+from brickyard.core.spec import RunSpec
 
 TRACE_STEPS = 24
 TRACE_SECONDS = 0.3
@@ -42,7 +43,7 @@ def check_wrappers(envs: CheckedEnvironments, settings: EnvSettings) -> None:
     normalising = NormalizeObservation, vector.NormalizeObservation
     if any(isinstance(layer, normalising) and layer.update_running_mean for layer in stack):
         raise BadInput(f"NormalizeObservation keeps statistics {NO_STATISTICS}")
-    if settings.action_masks and not (spaces.masks or spaces.bounds) and any(map(has_mask_key, stack)):
+    if settings.action_masks and not (spaces.masks or spaces.is_continuous) and any(map(has_mask_key, stack)):
         raise BadInput(
             "a wrapper flattens or drops the key action_mask, so illegal actions would reach the environment; "
             "take it off, as Dict observations need no flattening, or set env.action_masks = false"
@@ -53,6 +54,16 @@ def check_wrappers_forget(settings: EnvSettings, rows: int) -> None:
     """Refuse wrappers whose observations depend on earlier episodes."""
     if _wrappers_remember(settings, rows):
         raise BadInput(f"the wrappers of {settings.id} keep statistics or other state between episodes {NO_STATISTICS}")
+
+
+def check_variant(spec: RunSpec) -> None:
+    """Refuse an `evaluation.env` that cannot be made, or on which the policy could not act."""
+    settings, changes = spec.settings, spec.settings.evaluation.env
+    env = variant_of(settings.env, changes)
+    with closing(make_environments(env, 1, settings.atari, (), spec.env_runs_alone, spec.spaces, 1)) as envs:
+        envs.reset(0)
+        if envs.spaces != spec.spaces:
+            raise BadInput(f"evaluation.env has {envs.spaces}, and the policy will be for {spec.spaces}")
 
 
 def sharing_trouble(envs: CheckedEnvironments, settings: EnvSettings) -> str | None:

@@ -49,7 +49,9 @@ class EarlyStopping:
         totals = self._totals
         scores = [episode.score for episode in totals.recent_episodes[-PROMISING_EPISODES:]]
         if not self._cued:
-            return totals.updates > 0 and totals.steps - self._tried_at_steps >= 10 * self._cost_steps
+            return (
+                totals.updates > 0 and (totals.steps or totals.updates) - self._tried_at_steps >= 10 * self._cost_steps
+            )
         if not totals.updates or not scores or max(scores) < self._target:
             return False
         return totals.steps - self._tried_at_steps >= self._cost_steps / (10 if fmean(scores) >= self._target else 1)
@@ -61,9 +63,9 @@ class EarlyStopping:
             passed = self._passes(snapshot, episodes)
         except Exception as error:  # the environment's; if it is no fluke, the actors will meet it and end the run
             self._warn(f"an evaluation for stop_at_score failed: {described(error)}")
-            self._tried_at_steps = self._cost_steps = snapshot.card.steps
+            self._tried_at_steps = self._cost_steps = snapshot.position
             return None
-        self._tried_at_steps, self._cost_steps = snapshot.card.steps, sum(episode.length for episode in episodes)
+        self._tried_at_steps, self._cost_steps = snapshot.position, sum(episode.length for episode in episodes)
         if not passed:
             return None
         self.solution = Solution(snapshot, episodes)

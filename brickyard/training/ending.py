@@ -18,17 +18,23 @@ def limit_met(settings: Settings, totals: Totals) -> str | None:
     score, target = totals.solved_score, settings.stop_at_score
     if score is not None and target is not None and score >= target:
         return f"solved: an evaluation gave {figure(score)}"
-    for unit, done in (("steps", totals.steps), ("episodes", totals.episodes), ("minutes", totals.seconds / 60)):
-        if (limit := getattr(settings, unit)) is not None and done >= limit:
+    for unit, (done, limit) in _towards_limits(settings, totals).items():
+        if done >= limit:
             return f"reached {limit:,.10g} {unit}"
     return None
 
 
 def progress(settings: Settings, totals: Totals) -> float:
     """Return how far the run is towards its nearest limit, from 0 to 1. A run with no limit stays at 0."""
-    pairs = (
-        (totals.steps, settings.steps),
-        (totals.episodes, settings.episodes),
-        (totals.seconds / 60, settings.minutes),
-    )
-    return min(1.0, max((done / limit for done, limit in pairs if limit), default=0.0))
+    return min(1.0, max((done / limit for done, limit in _towards_limits(settings, totals).values()), default=0.0))
+
+
+def _towards_limits(settings: Settings, totals: Totals) -> dict[str, tuple[float, float]]:
+    """Return the count so far and the limit, for each unit that has one."""
+    done = {
+        "steps": totals.steps,
+        "episodes": totals.episodes,
+        "updates": totals.updates,
+        "minutes": totals.seconds / 60,
+    }
+    return {unit: (count, limit) for unit, count in done.items() if (limit := getattr(settings, unit))}

@@ -39,6 +39,7 @@ class Snapshot(NamedTuple):
     card: PolicyCard
     tensors: Mapping[str, Tensor]
     seconds: float
+    position: int  # its steps, or in a run with no play its updates
     rating: float | None = None  # against the pool, in self-play
 
 
@@ -48,6 +49,7 @@ class Saved(NamedTuple):
     file: Path
     steps: int
     seconds: float
+    position: int
     rating: float | None
 
 
@@ -65,6 +67,7 @@ class Evaluator:
         self._folder, settings = folder, spec.settings
         is_rated = spec.has_pool and not settings.evaluation.against
         self._settings = replace(settings.evaluation, against=RANDOM) if is_rated else settings.evaluation
+        self._unit = "updates" if spec.is_offline else "steps"
         self._merit = "rating" if is_rated else "mean"
         self._seed, self._info_keys = settings.seed, settings.metrics.info_keys
         self.last: dict[str, Any] | None = None  # the result of the final evaluation
@@ -87,14 +90,14 @@ class Evaluator:
 
     def submit(self, snapshot: Snapshot) -> None:
         """Save a snapshot, and queue it for a periodic evaluation. This may be called from another thread."""
-        self._last_steps = snapshot.card.steps
+        self._last_steps = snapshot.position
         self._waiting.append(self._save(snapshot))
 
     def play_now(
         self, snapshot: Snapshot, round_: int = 0, enough: Callable[[], bool] = lambda: False
     ) -> Generator[list[Episode], None, None]:
         """Play an evaluation on the caller's thread, and record nothing. Each round has a seed of its own."""
-        seed = snapshot.card.steps + round_ * 2**40
+        seed = snapshot.position + round_ * 2**40
         return play(TrainedPolicy(snapshot.card, snapshot.tensors), self._settings, seed, enough=enough)
 
     def evaluate_last(self, snapshot: Snapshot, told_to_stop: Callable[[], bool]) -> None:
@@ -133,7 +136,7 @@ class Evaluator:
                 self._record(saved, outcome["result"])
             else:
                 self._logger.warn(
-                    f"the evaluation at {saved.steps:,} steps failed: {outcome.get('error', 'no result')}"
+                    f"the evaluation at {saved.position:,} {self._unit} failed: {outcome.get('error', 'no result')}"
                 )
             self._discard(saved)
         while len(self._waiting) > 1 and not self.keeps_all:
@@ -154,13 +157,13 @@ class Evaluator:
             self._discard(self._waiting.pop())
 
     def _save(self, snapshot: Snapshot) -> Saved:
-        file = self._folder / "evaluations" / f"{snapshot.card.steps:010}.safetensors"
+        file = self._folder / "evaluations" / f"{snapshot.position:010}.safetensors"
         file.parent.mkdir(exist_ok=True)
         write_policy(file, snapshot.card, snapshot.tensors)
-        return Saved(file, snapshot.card.steps, round(snapshot.seconds, 2), snapshot.rating)
+        return Saved(file, snapshot.card.steps, round(snapshot.seconds, 2), snapshot.position, snapshot.rating)
 
     def _start(self, saved: Saved) -> Command:
-        seed, episodes = (self._seed + saved.steps) % 2**63, self._settings.periodic_episodes
+        seed, episodes = (self._seed + saved.position) % 2**63, self._settings.periodic_episodes
         arguments = ["eval", saved.file, "--trust", "--episodes", episodes, "--seed", seed]
         if self._settings.against:
             arguments += ["--against", self._settings.against]
@@ -174,6 +177,7 @@ class Evaluator:
     def _record(self, saved: Saved, result: dict[str, Any], last: bool = False) -> dict[str, Any]:
         scores, means = result["scores"], {key: value for key, value in result.items() if key.startswith("info/")}
         line = {"steps": saved.steps, "seconds": saved.seconds, "mean": fmean(scores), "scores": scores, **means}
+        line[self._unit] = saved.position
         line["capped"] = capped = sum(result["capped"])
         line |= {key: result[key] for key in TALLY_KEYS if key in result}
         line |= {} if saved.rating is None else {"rating": round(saved.rating, 1)}
@@ -181,9 +185,8 @@ class Evaluator:
             write_atomically(self._folder / BEST_FILE, saved.file.read_bytes())
             self._best = line.get(self._merit, 0)
         self._logger.evaluation(line | ({"final": True} if last else {}))
-        message = (
-            f"{'final ' * last}evaluation at {saved.steps:,} steps: {figure(line['mean'])} over {len(scores)} episodes"
-        )
+        message = f"{'final ' * last}evaluation at {saved.position:,} {self._unit}: "
+        message += f"{figure(line['mean'])} over {len(scores)} episodes"
         self._logger.event(
             "evaluation",
             message

@@ -1,5 +1,6 @@
 """The back end that runs a whole training run in one process."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterable
@@ -36,11 +37,13 @@ class LocalBackend:
         self.learner_incarnation = run.next_incarnation()
         self._random = spec.random(self.learner_incarnation)
         self._learner = Learner(spec, choose_hardware(settings), self.learner_incarnation, time.perf_counter)
-        self._learner.begin(checkpoint.learner_state() if checkpoint else None, run.initial.weights)
+        self._learner.begin(
+            checkpoint.learner_state() if checkpoint else run.initial.state, run.initial.weights, run.initial.logs
+        )
         self._weights = Weights(self._learner.version, self._learner.weights())
         self._client = ReplayClient(self._learner.version)
         self._shards: dict[int, ReplayServer] = {}
-        for index in range(settings.replay.shards):
+        for index in range(0 if spec.is_offline else settings.replay.shards):
             incarnation = run.next_incarnation()
             self._shards[incarnation] = shard = ReplayServer(spec, incarnation, time.perf_counter)
             for page in checkpoint.replay_pages(spec, index) if checkpoint else ():
@@ -53,7 +56,7 @@ class LocalBackend:
 
         Doing so little per call lets the loop check its limits and the user's requests often, at any replay ratio.
         """
-        self._rescale(actors)
+        self._rescale(0 if self._run.spec.is_offline else actors)
         if not self._learn():
             self._play()
         self._report()
@@ -117,11 +120,12 @@ class LocalBackend:
 
         The learner has just used up its credit, so the rate limiter is not pausing any actor.
         """
+        totals, progress = self._run.totals, self._run.progress
         for index, actor in enumerate(self._actors):
             if actor.outbox_steps or actor.version != self._weights.version or not actor.can_play:
                 self._deliver(index)
             if actor.can_play:
-                actor.stand(Standing(index, len(self._actors), self._run.totals.steps, self._run.totals.updates))
+                actor.stand(Standing(index, len(self._actors), totals.steps, totals.updates, progress))
                 actor.step()
 
     def _deliver(self, index: int) -> None:
@@ -139,12 +143,14 @@ class LocalBackend:
         for key, shard in self._shards.items():
             if client.wants(key):
                 client.receive(key, shard.sample(client.request(key, self._shards, self._weights, learner.version)))
-        if not (replies := client.take(self._shards)):
+        if not (replies := client.take(self._shards)) and self._shards:
             return False
         learner.set_progress(self._run.progress)
         learner.hear_games(self._run.totals.steps, self._run.take_pool_games())
         with learner.stopwatch.timing("decoding"):
-            learner.accept(learner.unpack(replies, self._random))
+            learner.accept(
+                learner.unpack(replies, self._random, (self._run.settings.updates or math.inf) - learner.version.update)
+            )
         self.can_checkpoint = False
         with without_denormals():
             while not learner.needs_data:

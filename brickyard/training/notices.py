@@ -97,7 +97,7 @@ def on_time_limit(spec: RunSpec, play: RandomPlay) -> Iterator[Notice]:
 
 
 def on_start_from(spec: RunSpec) -> Iterator[Notice]:
-    if spec.settings.start_from and (updates := find_algorithm(spec.settings.algorithm.name).critic_warmup_updates):
+    if spec.has_new_critic and (updates := find_algorithm(spec.settings.algorithm.name).critic_warmup_updates):
         yield Notice("note", f"the policy stays as it is for the first {updates:,} updates, while a new critic learns")
 
 
@@ -121,7 +121,7 @@ def on_unused(spec: RunSpec, changed: Iterable[str]) -> Iterator[Notice]:
 def first_update(spec: RunSpec) -> tuple[float, str] | None:
     """Return the steps needed before the first update and the reason, or None if that depends on episode lengths."""
     settings, replay = spec.settings, spec.settings.replay
-    if isinstance(spec.data, Replayed):
+    if isinstance(spec.data, Replayed) and not spec.is_offline:
         earning = settings.request_samples * replay.shards / replay.samples_per_step
         earning *= spec.data.steps if isinstance(spec.data, Sequences) else 1
         if earning > replay.warmup_steps:

@@ -9,13 +9,14 @@ from typing import Any
 
 from brickyard.actors.checked import CheckedEnvironments
 from brickyard.actors.games import Games
+from brickyard.actors.hindsight import Hindsight, space_with_goals
 from brickyard.actors.making import atari_rules, find_spec, is_library_task, takes_a_size
 from brickyard.actors.opening import make_environments
 from brickyard.actors.seeding import seeded_globals
 from brickyard.actors.time_step import Environments
 from brickyard.algorithms.inspection import complete
 from brickyard.core.blocks import Block, concatenate
-from brickyard.core.data import Episodes, Queued, Rollouts, Sequences
+from brickyard.core.data import Episodes, Queued, Rollouts, Sequences, Transitions
 from brickyard.core.errors import BadInput
 from brickyard.core.ragged import sizes
 from brickyard.core.settings import TORSOS, Settings
@@ -28,6 +29,7 @@ from brickyard.runs.policy_file import read_policy
 from brickyard.training import diagnosis, notices
 from brickyard.training.calibration import calibrated
 from brickyard.training.data_files import noticing_reads
+from brickyard.training.data_planning import is_a_clone, with_logs, with_the_datasets_env
 from brickyard.training.game_planning import arrange_agents, fit_to_game, with_its_opponent
 from brickyard.training.notices import Notice
 from brickyard.training.preset_choice import choose_preset
@@ -35,6 +37,7 @@ from brickyard.training.resources import can_fork_workers
 from brickyard.training.trial import play_at_random
 
 REPLAY_SHARE_OF_MEMORY = 0.7
+SMALL_IMAGE_DECAY = 1.5
 MOST_SINGLE_COPIES, MOST_BLOCK_BYTES = 1024, 10**9
 ACTOR_PROCESS_BYTES = 120_000_000 if can_fork_workers() else 400_000_000  # a forked one shares its imports
 TAKEN_WITH_WEIGHTS = (
@@ -64,6 +67,13 @@ def plan_new_run(source: str | None, changes: Mapping[str, Any]) -> Plan:
     With no `source`, the preset is chosen to suit the algorithm or the environment that the changes name.
     """
     config = read_config(source or DEFAULT_PRESET, changes)
+    if config[None].data or not config[None].env.id:
+        if not (source or {"env.id", "algorithm.name"} & changes.keys()):
+            plan = plan_new_run("offline", changes)
+            chosen = Notice("note", "the preset is `offline`, as there are logs and no --env")
+            return replace(plan, notices=(chosen, *plan.notices), preset="offline")
+        changes = with_the_datasets_env(config[None], source, changes)
+        config = read_config(source or DEFAULT_PRESET, changes)
     if source or not {"env.id", "algorithm.name"} & changes.keys():
         plan = make_plan(config)
     else:
@@ -103,19 +113,20 @@ def make_plan(config: Config, stored: Spaces | None = None) -> Plan:
             settings = _fit(_with_its_rows(settings, envs), spaces, resuming)
             alone = settings.actors.envs == 1 and not spaces.agents
             spec = RunSpec(settings, spaces, reference, build_seconds=took, batched=envs.batched, env_runs_alone=alone)
-            spec, said = _in_whole_batches(complete(spec))
+            spec, said = _in_whole_batches(_with_weight_decay(complete(spec)))
             play = play_at_random(envs, observations, replace(spec, columns=()))
             if isinstance(envs, Games):
                 spec, notes = fit_to_game(spec, envs)
                 said += notes
             else:
                 spec = calibrated(spec, envs, play.exact_observations, stored)
-            spec = with_its_opponent(spec)
+            spec = _with_hindsight(envs, with_its_opponent(spec), said)
             said += [notices.on_spaces(spec), *notices.on_info(spec, play.info_keys), *notices.on_first_update(spec)]
             said += notices.on_time_limit(spec, play)
-            said += [] if resuming else notices.on_start_from(spec)
-            if isinstance(envs, CheckedEnvironments):
+            if isinstance(envs, CheckedEnvironments) and not spec.is_offline:
                 spec = _with_copies_apart(envs, spec, said)
+        if settings.evaluation.env:
+            diagnosis.check_variant(spec)
         if spaces.wrappers and not resuming:
             diagnosis.check_wrappers_forget(general.env, batch)
     block = concatenate(play.blocks)
@@ -123,6 +134,8 @@ def make_plan(config: Config, stored: Spaces | None = None) -> Plan:
     held = (sizes(block.patches) + SEGMENT_OVERHEAD_BYTES + starts).sum() * spec.compressed
     step_bytes = int(held) // len(block.steps) + index_bytes(spec.step_dtype)
     _check_block_fits(spec, step_bytes)
+    spec, notes = with_logs(spec, step_bytes, resuming)
+    said += [*notes, *([] if resuming else notices.on_start_from(spec))]
     rules = atari_rules(settings.env, settings.atari.preprocess)
     spec = replace(spec, replay_bytes=step_bytes * _expected_steps(spec, block))
     return Plan(spec, float(rules["repeat_action_probability"]) if rules else None, tuple(said), frozenset(read))
@@ -165,6 +178,8 @@ def _expected_steps(spec: RunSpec, block: Block) -> int:
 
     Whole episodes are assumed to grow ten times as long as those of the random trial.
     """
+    if spec.is_offline:
+        return 0
     most = spec.data.most_steps_held(spec.settings) * (spec.rows_per_copy if isinstance(spec.data, Queued) else 1)
     if isinstance(spec.data, Episodes) and (ended := int(block.segments["ended"].sum())):
         return min(most, 10 * spec.data.count * len(block.steps) // ended)
@@ -182,11 +197,24 @@ def _fit(settings: Settings, spaces: Spaces, resuming: bool) -> Settings:
     if settings.start_from:
         settings = replace(settings, start_from=str(path := Path(settings.start_from).expanduser().absolute()))
         if not resuming:  # the weights mean nothing without the layers that they were learnt with
-            theirs = read_policy(path)[0].network
-            network = replace(network, **{name: getattr(theirs, name) for name in TAKEN_WITH_WEIGHTS})
+            card = read_policy(path)[0]
+            taken = TAKEN_WITH_WEIGHTS + ("mlp_widths", "mlp_activation") * is_a_clone(card)
+            if not is_a_clone(card) or settings.algorithm.name not in ("dqn", "sac"):  # which only learn from its play
+                network = replace(network, **{name: getattr(card.network, name) for name in taken})
     if settings.stop_when_solved and settings.stop_at_score is None and (known := find_spec(settings.env.id)):
         settings = replace(settings, stop_at_score=known.reward_threshold)
     return replace(settings, network=network)
+
+
+def _with_weight_decay(spec: RunSpec) -> RunSpec:
+    """Settle `learner.weight_decay`. Q-learning meets each image many times, and would learn its noise by heart."""
+    settings, network = spec.settings, spec.settings.network
+    if settings.learner.weight_decay is not None:
+        return spec
+    has_images = any(own.images for own in (spec.spaces.agents.spaces if spec.spaces.agents else [spec.spaces]))
+    is_pooled = has_images and network.torso == "mlp" and network.image_encoders and network.pool_images
+    decay = SMALL_IMAGE_DECAY if is_pooled and spec.policy_outputs == "q_values" else 0.0
+    return replace(spec, settings=replace(settings, learner=replace(settings.learner, weight_decay=decay)))
 
 
 def _with_its_rows(settings: Settings, envs: Environments) -> Settings:
@@ -241,6 +269,20 @@ def _with_copies_apart(envs: CheckedEnvironments, spec: RunSpec, said: list[Noti
         return replace(spec, env_runs_alone=True)
     said.append(Notice("warning", f"{trouble}, so each gets a process: actors.envs is 1, and --actors adds copies"))
     return replace(spec, settings=replace(settings, actors=replace(settings.actors, envs=1)), env_runs_alone=True)
+
+
+def _with_hindsight(envs: Any, spec: RunSpec, said: list[Notice]) -> RunSpec:
+    """Have goals relabelled if the environment has any and the algorithm can use that, and say which it is."""
+    goals = spec.settings.replay.hindsight_goals
+    if not goals or spec.is_offline or not spec.spaces.parts or envs.ask(space_with_goals) is None:
+        return spec
+    if not isinstance(spec.data, Transitions) or spec.batched:
+        why = "a batched simulator" if spec.batched else spec.settings.algorithm.name
+        said.append(Notice("note", f"its goals are not relabelled in hindsight, which does not work with {why}"))
+        return spec
+    Hindsight(spec := replace(spec, relabels_goals=True), envs, spec.random(0))  # which checks the goals' spaces
+    said.append(Notice("note", f"each step is also stored with {goals} goals that its episode reached (hindsight)"))
+    return spec
 
 
 def _size(count: int) -> str:

@@ -40,6 +40,8 @@ def choose_preset(config: Config, changes: Mapping[str, Any]) -> tuple[str, str]
         return special
     if (bounds := spaces.bounds) is None:
         return "discrete", "its actions are discrete"
+    if spaces.is_mixed:
+        return "ppo", "its actions have both choices and continuous numbers"
     if bounds.finite:
         return "sac", "its actions are continuous"
     return "ppo", "its actions are continuous and have no bounds"

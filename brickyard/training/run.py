@@ -19,6 +19,7 @@ from brickyard.runs.logs import Logs
 from brickyard.runs.metrics import MetricsAggregator, Totals
 from brickyard.runs.policy_file import POLICY_FILE, PolicyCard, write_policy
 from brickyard.runs.run_logger import RunLogger, Watcher
+from brickyard.runs.trained_policy import TrainedPolicy
 from brickyard.training import notices
 from brickyard.training.backend import Backend
 from brickyard.training.early_stopping import EarlyStopping
@@ -73,10 +74,13 @@ class Run:
         self.checkpointed_at = 0.0
         self._standing = initial.checkpoint and (initial.checkpoint.path.name, initial.checkpoint.totals.steps)
         self._last_policy: Snapshot | None = None
+        self._held_out: Status = {}
         self._pool_games: list[PoolGame] = []
-        self._evaluator = Evaluator(folder.path, spec, self.totals.steps, initial.code_folder, self.logger)
+        self._evaluator = Evaluator(folder.path, spec, self.position, initial.code_folder, self.logger)
         target = settings.stop_at_score
-        cued = not (spec.has_pool or settings.evaluation.against)  # or training's opponents are not the evaluation's
+        cued = not (
+            spec.has_pool or settings.evaluation.against or settings.evaluation.env or spec.is_offline
+        )  # or the tasks differ
         self.early_stopping = (
             None if target is None else EarlyStopping(target, self.totals, self._evaluator, self.warn, cued)
         )
@@ -94,10 +98,16 @@ class Run:
     def settings(self) -> Settings:
         return self.spec.settings
 
+    @property
+    def position(self) -> int:
+        """The count by which evaluations are spaced: the steps, or in a run with no play the updates."""
+        return self.totals.updates if self.spec.is_offline else self.totals.steps
+
     def start(self, where: str, machine: Machine | None) -> None:
         self.machine = machine
         resumed = f", from checkpoint {self.initial.checkpoint.path.name}" if self.initial.checkpoint else ""
-        self.event("start", f"training on {self.settings.env.id} {where}, into {self.folder.path}{resumed}")
+        what = self.settings.data if self.spec.is_offline else self.settings.env.id
+        self.event("start", f"training on {what} {where}, into {self.folder.path}{resumed}")
         self.logger.open_loggers(self.settings)
         self._warn_if_crowded()
         if self.initial.weights and self.settings.evaluation.every_steps:  # the starting policy may stay the best
@@ -116,10 +126,8 @@ class Run:
         return time.monotonic() - self._frames_at >= FRAMES_SECONDS and self.spec.spaces.image is not None
 
     def hear_actor(self, index: int, report: ActorReport) -> None:
-        now = time.monotonic()
-        if self._clock_origin is None and report.steps:
-            self._clock_origin = now - self.totals.seconds - report.times["busy"]
-            self._checkpoint_due_at = now + min(FIRST_CHECKPOINT_SECONDS, self.settings.checkpoint.every_seconds)
+        if report.steps:
+            self._start_the_clock(report.times["busy"])
         with self.logger.surviving_the_disk():
             self.logger.logs.episodes(report.episodes, index, self.totals.steps, self.totals.seconds)
         self._aggregator.add_actor(report)
@@ -128,7 +136,7 @@ class Run:
             self.logger.warn_once(warning)
         image = self.spec.spaces.image
         if image and report.observation is not None and report.steps and self.wants_frames:
-            self._frames_at = now
+            self._frames_at = time.monotonic()
             self.logger.frames(side_by_side(report.observation, image))
 
     def take_pool_games(self) -> list[PoolGame]:
@@ -146,6 +154,8 @@ class Run:
             )
 
     def hear_learner(self, report: LearnerReport) -> None:
+        if self.spec.is_offline:
+            self._start_the_clock(report.times["busy"])
         self._aggregator.add_learner(report)
         for warning in report.warnings:
             self.logger.warn_once(warning)
@@ -244,18 +254,22 @@ class Run:
     @property
     def policy_due(self) -> bool:
         period = min(POLICY_SECONDS, self.settings.checkpoint.every_seconds)
-        return time.monotonic() - self._policy_at >= period or self._evaluator.is_due(self.totals.steps)
+        return time.monotonic() - self._policy_at >= period or self._evaluator.is_due(self.position)
 
     def snapshot(self, weights: bytes) -> Snapshot:
         card = PolicyCard.of(self.spec, self.totals.steps)
-        return Snapshot(card, read_published(weights)[0], self.totals.seconds, self._aggregator.rating)
+        return Snapshot(card, read_published(weights)[0], self.totals.seconds, self.position, self._aggregator.rating)
 
     def save_policy(self, snapshot: Snapshot) -> None:
         """Write the policy file, and queue a periodic evaluation if one is due."""
         with self.logger.surviving_the_disk():
             self._last_policy = snapshot
+            if held_out := self.initial.held_out:
+                self._held_out = {
+                    "held_out_error": held_out.error(TrainedPolicy(snapshot.card, snapshot.tensors).policy)
+                }
             at_end = self.settings.evaluation.at_end and limit_met(self.settings, self.totals)
-            if self._evaluator.is_due(snapshot.card.steps) and (self._evaluator.keeps_all or not at_end):
+            if self._evaluator.is_due(snapshot.position) and (self._evaluator.keeps_all or not at_end):
                 self._evaluator.submit(snapshot)
             write_policy(self.folder.path / POLICY_FILE, snapshot.card, snapshot.tensors)
         self._policy_at = time.monotonic()
@@ -300,6 +314,11 @@ class Run:
         self.about |= {"dashboard_url": None, "unplaced": None}
         self._publish(*ending)
 
+    def _start_the_clock(self, seconds_ago: float) -> None:
+        if self._clock_origin is None:
+            self._clock_origin = (now := time.monotonic()) - self.totals.seconds - seconds_ago
+            self._checkpoint_due_at = now + min(FIRST_CHECKPOINT_SECONDS, self.settings.checkpoint.every_seconds)
+
     def _write_metrics(self) -> None:
         self.logger.metrics(line := self._metrics())
         self.on_metrics(line)
@@ -319,7 +338,7 @@ class Run:
 
     def _metrics(self) -> Status:
         counters = self._aggregator.counters() | {"actors": sum(worker["role"] == "actor" for worker in self._workers)}
-        return counters | {key: mean for key, mean in self._means.items() if key not in counters}
+        return counters | self._held_out | {key: mean for key, mean in self._means.items() if key not in counters}
 
     def _publish(self, state: str, reason: str | None) -> None:
         settings = self.settings
