@@ -40,6 +40,7 @@ ALGORITHMS: dict[str, dict[str, Any]] = {
     "quantile dqn": {"target_period_updates": 10, "quantiles": 8, "gap_increase": 0.3},
     "r2d2": {"name": "r2d2", "memory_size": 16, "sequence_steps": 4, "burn_in_steps": 2, "target_period_updates": 10},
     "sac": {"name": "sac", "tau": 0.05, "initial_temperature": 0.1},
+    "xqc": {"name": "xqc", "tau": 0.05, "initial_temperature": 0.1, "critic_width": 32},
     "ppo": ROLLOUTS,
     "recurrent ppo": ROLLOUTS | {"memory_size": 16},
     "reinforce": {"name": "reinforce", "episodes_per_update": ENVS},
@@ -92,7 +93,7 @@ class Sides:
 def toy_spec(algorithm: str, pixels: bool, **learner: Any) -> RunSpec:
     """Describe a toy run of one of `ALGORITHMS`. Further arguments replace the learner's settings."""
     spaces = Spaces((84, 84), 4, "uint8", 2) if pixels else Spaces((16,), 1, "float32", 2)
-    if algorithm == "sac":
+    if algorithm in ("sac", "xqc"):
         spaces = replace(spaces, actions=1, bounds=Bounds((1,), "float32", (-1.0,), (1.0,)))
     normalised = {"normalise_observations": not pixels, "normalise_rewards": not pixels}
     learner = {"batch_size": 32, "batches_per_request": 2, "learning_rate": 1e-3, "max_grad_norm": 10.0} | learner

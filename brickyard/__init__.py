@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from brickyard.algorithms.reinforce import Reinforce
     from brickyard.algorithms.returns import discounted_sums
     from brickyard.algorithms.sac import SAC
+    from brickyard.algorithms.xqc import XQC
     from brickyard.api.functions import TrainedRun, evaluate, record, resume, train
     from brickyard.core.data import Episodes, Logged, Rollouts, Sequences, Transitions
     from brickyard.core.settings import AlgorithmSettings, setting
@@ -42,6 +43,7 @@ __all__ = [
     "PPO",
     "R2D2",
     "SAC",
+    "XQC",
     "Algorithm",
     "AlgorithmSettings",
     "BadInput",
@@ -88,6 +90,7 @@ _HOMES = {
     "algorithms.reinforce": ("Reinforce",),
     "algorithms.returns": ("discounted_sums",),
     "algorithms.sac": ("SAC",),
+    "algorithms.xqc": ("XQC",),
     "api.functions": ("TrainedRun", "evaluate", "record", "resume", "train"),
     "core.data": ("Episodes", "Logged", "Rollouts", "Sequences", "Transitions"),
     "core.settings": ("AlgorithmSettings", "setting"),

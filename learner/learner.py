@@ -109,6 +109,7 @@ class Learner:
 
     def set_progress(self, share: float) -> None:
         """Set the learning rates from their schedule, given the share of the run that is done."""
+        self.algorithm.progress.fill_(share)
         self._optimizers.scale_steps(SCHEDULES[self._spec.settings.learner.schedule](share))
 
     def hear_games(self, steps: int, games: list[PoolGame]) -> None:

@@ -120,6 +120,17 @@ def test_recipe_logs_a_score_at_each_mark(run, system):
     assert f"CartPole at 400, {system}: median {lines[1][-1]:.1f}" in output
 
 
+def test_from_logs_scores_the_rule_and_its_clone(run):
+    pytest.importorskip("Box2D")
+    output = run("learning.from_logs", "--tasks=lander", "--seeds=1", "--share=0.01")
+    assert re.fullmatch(r"lander, seed 1: rule \d+; bc -?\d+ in \d+ s\n", output), output
+
+
+def test_games_speed_times_the_bare_game(run):
+    output = run("speed.games_speed", "--games=connect-four", "--systems=bare", "--seconds=0.1")
+    assert re.fullmatch(rf"connect-four, bare: {POSITIVE} steps/s\n", output), output
+
+
 def test_games_scores_against_each_opponent(run):
     output = run("learning.games", "--tasks=tictactoe,kuhn", "--seeds=1", "--steps=300", "--games=10", "--local")
     assert re.search(r"random: won \d+ drawn \d+ lost \d+; perfect_tictactoe: won 0 ", output)

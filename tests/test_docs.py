@@ -36,9 +36,11 @@ def on_a_tiny_budget(command):
     if command[0] in ("train", "sweep") and "--dry-run" not in command:
         evaluates = any("evaluation.videos" in word for word in command)
         command = [*command, "--local", "--steps", 200, *assignments(TINY | ({} if evaluates else QUICK))]
+    if command[:2] == ["train", "bc"]:
+        command[command.index("--steps")] = "--updates"
     if command[0] == "sweep":
         command = [re.sub(r"=(\d+),[\d,]+", r"=\1", str(word)) for word in [*command, "--seeds", 1]]
-    return [*command, "--episodes", 1] if command[0] == "eval" else command
+    return [*command, "--episodes", 1] if command[0] in ("eval", "record") else command
 
 
 def save_the_example():

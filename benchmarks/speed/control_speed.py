@@ -20,7 +20,7 @@ BATCHED |= {"algorithm.rollout_steps": 32, "algorithm.epochs": 1, "learner.batch
 WORKS: dict[str, tuple[str, dict[str, Any]]] = {
     "batched": ("ppo-batched", BATCHED),
     "ppo": ("ppo", {"env.id": "HalfCheetah-v5"}),
-    "sac": ("sac", {"env.id": "HalfCheetah-v5", "replay.warmup_steps": 500}),
+    "sac": ("plain-sac", {"env.id": "HalfCheetah-v5", "replay.warmup_steps": 500}),
 }
 
 

@@ -118,6 +118,7 @@ class Algorithm(nn.Module):
         super().__init__()
         self.settings = self.settings_class(**spec.settings.algorithm)
         self.spec = spec
+        self.progress = nn.Buffer(torch.zeros(()), persistent=False)  # the share of the run that is done
 
     @property
     def is_static(self) -> bool:

@@ -50,6 +50,12 @@ class PPOSettings(AlgorithmSettings):
         0.2, "PPO's clip: the objective stops improving once the probability ratio is this far from 1.", gt=0
     )
     entropy_bonus: float = setting(0.0, "The weight of the policy's entropy.", ge=0)
+    entropy_fall: float = setting(
+        0.0, "The share of `entropy_bonus` that goes, evenly, by the run's limit.", ge=0, le=1
+    )
+    kl_weight: float = setting(
+        0.0, "The weight of the KL divergence from the policy with which the update began. It shortens the step.", ge=0
+    )
     value_weight: float = setting(0.5, "The weight of the critic's loss.", ge=0)
     shared_torso: bool = setting(
         False, "Make the critic a head on the policy's torso, not a separate network.", fixed=True
@@ -271,7 +277,10 @@ class PPO(Algorithm):
         with torch.no_grad():
             logs["approx_kl"] = (ratios - 1 - log_ratios).mean()
             logs["clip_fraction"] = ((ratios - 1).abs() > settings.clip_range).float().mean()
-        return Loss(policy_loss + settings.value_weight * value_loss - settings.entropy_bonus * entropy, logs=logs)
+        bonus = settings.entropy_bonus * (1 - settings.entropy_fall * self.progress if settings.entropy_fall else 1)
+        if settings.kl_weight:  # unlike the clip, this makes a step as small as its advantage is
+            policy_loss = policy_loss + settings.kl_weight * (ratios - 1 - log_ratios).mean()
+        return Loss(policy_loss + settings.value_weight * value_loss - bonus * entropy, logs=logs)
 
     def evaluate(self, observations: Tensor, features: Tensor | None = None) -> tuple[Distribution, Tensor]:
         """Return the distribution of actions and the standardised values [B]. A shared torso reuses `features`."""

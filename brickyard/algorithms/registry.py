@@ -14,6 +14,7 @@ from brickyard.algorithms.ppo import PPO
 from brickyard.algorithms.r2d2 import R2D2
 from brickyard.algorithms.reinforce import Reinforce
 from brickyard.algorithms.sac import SAC
+from brickyard.algorithms.xqc import XQC
 from brickyard.core.errors import BadInput
 from brickyard.core.spec import RunSpec
 from brickyard.core.user_code import import_object
@@ -24,6 +25,7 @@ BUILT_IN: dict[str, type[Algorithm]] = {
     "batch-pg": BatchPG,
     "ppo": PPO,
     "sac": SAC,
+    "xqc": XQC,
     "r2d2": R2D2,
     "bc": BC,
     "offline": IQL,

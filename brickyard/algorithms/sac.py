@@ -5,6 +5,7 @@ The critics, the actor and the temperature take one step together, each on its o
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -86,12 +87,15 @@ class TwinMLP(nn.Module):
 class Critics(Network):
     """SAC's two Q-functions. They share the torso that gives `features`: a CNN, or for vectors only the normaliser."""
 
-    def __init__(self, spec: RunSpec) -> None:
+    def __init__(self, spec: RunSpec, make_twins: Callable[[int], nn.Module] | None = None) -> None:
+        """`make_twins` builds what stands on the features and the action, from their size. By default a `TwinMLP`."""
         network = spec.settings.network
         super().__init__(replace(network, mlp_widths=()), spec.spaces, spec.reference, outputs=1)
         inputs = self.head.in_features + spec.spaces.outputs
         del self.head
-        self.twins = TwinMLP((inputs, *network.mlp_widths), network.layer_norm)
+        self.twins: Any = (
+            make_twins(inputs) if make_twins else TwinMLP((inputs, *network.mlp_widths), network.layer_norm)
+        )
         self.value_scale = ValueScale() if network.normalise_rewards else None
 
     def q(self, features: Tensor, actions: Tensor, frozen: bool = False) -> Tensor:
@@ -142,9 +146,12 @@ class SAC(Algorithm):
             )
         self.reach = spec.spaces.bounds.reach
         self.online = GaussianNetwork(spec)
-        self.critics = Critics(spec)
+        self.critics = self.make_critics(spec)
         self.target = copy.deepcopy(self.critics).requires_grad_(False).eval()
         self.log_temperature = nn.Parameter(torch.tensor(math.log(self.settings.initial_temperature)))
+
+    def make_critics(self, spec: RunSpec) -> Critics:
+        return Critics(spec)
 
     def data_spec(self) -> Transitions:
         return Transitions(self.settings.n_step)
@@ -164,23 +171,34 @@ class SAC(Algorithm):
         twin_q = self.target.in_rewards(self.target.q(self.target.features(batch.next_observations), actions))
         return soft_targets(batch.rewards, batch.discounts, twin_q, log_probs, self.log_temperature.exp() * self.unit)
 
+    def critic_loss(self, batch: Batch, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the critics' loss and their errors [2, B], given the features of the batch's observations."""
+        q = self.critics.in_rewards(self.critics.q(features, batch.actions))
+        return self.squared_loss(q, self.targets(batch), batch.weights)
+
+    def squared_loss(self, q: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        errors = (targets - q) / (self.critics.value_scale.error_unit(q) if self.critics.value_scale else 1)
+        loss = (weights * errors.square()).mean()
+        # One unforeseen huge penalty would swamp Adam's moments for thousands of steps.
+        return loss / (loss.detach().sqrt() / LARGE_ERROR).clamp(min=1.0), errors.detach()
+
+    def actor_rows(self, count: int) -> slice:
+        """Return which of a batch's samples the actor learns from."""
+        return slice(count)
+
     def loss(self, batch: Batch) -> Loss:
         features, temperature = self.critics.features(batch.observations), self.log_temperature.detach().exp()
-        q, scale = self.critics.in_rewards(self.critics.q(features, batch.actions)), self.critics.value_scale
-        errors = (self.targets(batch) - q) / (scale.error_unit(q) if scale else 1)
-        critic_loss = (batch.weights * errors.square()).mean()
-        # One unforeseen huge penalty would swamp Adam's moments for thousands of steps.
-        damped_loss = critic_loss / (critic_loss.detach().sqrt() / LARGE_ERROR).clamp(min=1.0)
+        critic_loss, errors = self.critic_loss(batch, features)
 
-        actions, log_probs = self.draw(batch.observations)
-        value, entropy = self.critics.q(features.detach(), actions, frozen=True).mean(), -log_probs.mean()
+        actions, log_probs = self.draw(batch.observations[rows := self.actor_rows(len(features))])
+        value, entropy = self.critics.q(features.detach()[rows], actions, frozen=True).mean(), -log_probs.mean()
         actor_loss = -value - temperature * entropy
         surplus = entropy.detach() - self.settings.target_entropy * self.spec.spaces.actions
 
         q_mean = self.critics.in_rewards(value.detach())
         logs = {"critic_loss": critic_loss, "q_mean": q_mean, "entropy": entropy, "temperature": temperature}
-        total = damped_loss + actor_loss + self.log_temperature * surplus
-        return Loss(total, errors.detach().abs().mean(0), logs)
+        total = critic_loss + actor_loss + self.log_temperature * surplus
+        return Loss(total, errors.abs().mean(0), logs)
 
     def imitation(self, batch: Batch) -> Tensor:
         best = self.reach * (self.online(batch.observations)[:, 0] / self.reach).tanh()

@@ -114,7 +114,7 @@ class AlgorithmSettings(Section):
 
     name: str = setting(
         "dqn",
-        "`dqn`, `ppo`, `sac`, `r2d2`, `reinforce`, `batch-pg`, `bc`, `offline`, or your own `module:Class`.",
+        "`dqn`, `ppo`, `sac`, `xqc`, `r2d2`, `reinforce`, `batch-pg`, `bc`, `offline`, or your own `module:Class`.",
         fixed=True,
     )
     options: dict[str, Any] = table("Any values for your own algorithm to read. They are not checked.")

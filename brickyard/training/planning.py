@@ -199,7 +199,11 @@ def _fit(settings: Settings, spaces: Spaces, resuming: bool) -> Settings:
         if not resuming:  # the weights mean nothing without the layers that they were learnt with
             card = read_policy(path)[0]
             taken = TAKEN_WITH_WEIGHTS + ("mlp_widths", "mlp_activation") * is_a_clone(card)
-            if not is_a_clone(card) or settings.algorithm.name not in ("dqn", "sac"):  # which only learn from its play
+            if not is_a_clone(card) or settings.algorithm.name not in (
+                "dqn",
+                "sac",
+                "xqc",
+            ):  # which only learn from its play
                 network = replace(network, **{name: getattr(card.network, name) for name in taken})
     if settings.stop_when_solved and settings.stop_at_score is None and (known := find_spec(settings.env.id)):
         settings = replace(settings, stop_at_score=known.reward_threshold)

@@ -12,6 +12,8 @@ from brickyard.core.spaces import Spaces
 from brickyard.runs.config import DEFAULT_PRESET, Config, presets
 from brickyard.runs.policy_file import read_policy
 
+PRESET_OF = {"sac": "plain-sac", "xqc": "sac"}  # the algorithms whose presets have other names
+
 
 def _look(settings: Settings) -> tuple[Spaces, tuple[str, str] | None]:
     """Return the environment's spaces; and for a game or a batched simulator, PPO's preset for it and why."""
@@ -25,8 +27,8 @@ def _look(settings: Settings) -> tuple[Spaces, tuple[str, str] | None]:
 def choose_preset(config: Config, changes: Mapping[str, Any]) -> tuple[str, str]:
     """Return the preset that suits the algorithm or else the environment, and why it does."""
     settings = config[None]
-    if (name := settings.algorithm.name) != "dqn" and name in presets():
-        return (_look(settings)[1] if name == "ppo" else None) or (name, "that is its algorithm")
+    if (name := settings.algorithm.name) != "dqn" and (preset := PRESET_OF.get(name, name)) in presets():
+        return (_look(settings)[1] if name == "ppo" else None) or (preset, "that is its algorithm")
     if "env.id" not in changes:
         return DEFAULT_PRESET, "that is the default"
     if atari_rules(settings.env, settings.atari.preprocess):

@@ -1,3 +1,4 @@
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -9,7 +10,7 @@ from brickyard.core.blocks import priorities
 from brickyard.core.settings import AlgorithmSection, NetworkSettings, Settings
 from brickyard.core.spaces import Spaces
 from brickyard.core.spec import RunSpec
-from tests.helpers import slow
+from tests.helpers import QUICK, slow
 
 # States 0 and 1, one-hot. In state 1 the networks prefer different actions, and neither maximum is the double value.
 ONLINE = [[1.0, 2.0, 0.0], [5.0, 0.0, 9.0]]
@@ -137,3 +138,23 @@ def test_hubers_penalty_with_a_limit_for_each_error_is_torchs():
     )
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(*(torch.autograd.grad(each.sum(), errors) for each in (ours, theirs)))
+
+
+def test_an_end_that_cannot_be_foreseen_counts_in_full():
+    """One step in four ends the episode, and each pays 1, so the value is 1 / (1 - 0.75 * gamma)."""
+
+    class Mortal(gymnasium.Env):
+        observation_space = action_space = gymnasium.spaces.Discrete(1)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return 0, {}
+
+        def step(self, action):
+            return 0, 1.0, self.np_random.random() < 0.25, False, {}
+
+    settings = QUICK | {"algorithm.n_step": 1, "algorithm.target_period_updates": 10, "replay.priority_exponent": 0}
+    run = brickyard.train(
+        "discrete", env=Mortal, steps=3000, local=True, settings=settings | {"replay.samples_per_step": 32}
+    )
+    assert run.policy.q_values(0)[0] == pytest.approx(1 / (1 - 0.75 * 0.99), rel=0.15)

@@ -129,3 +129,12 @@ def test_only_an_error_that_all_steps_share_lifts_the_values():
     assert lift.item() == pytest.approx(202 * (1 - 9 / 101**2))
     assert common_error(torch.tensor([0.0, 2]), halves, zeros, zeros) == 0
     assert common_error(torch.tensor([100.0, 102]), torch.ones(2), zeros, zeros) == 0  # no value fits gamma = 1
+
+
+def test_a_share_of_the_entropy_bonus_falls_and_the_kl_term_is_added_by_hand():
+    settings = {"algorithm.entropy_bonus": 0.5, "algorithm.entropy_fall": 0.8, "algorithm.kl_weight": 3}
+    learner = roles_for(spec_for("CartPole-v1", settings | {"network.head_scale": 0}, "ppo"))[0]
+    learner.set_progress(0.25)
+    zero, was = torch.zeros(1), torch.tensor([0.25]).log()
+    loss = learner.algorithm.loss(Minibatch(torch.zeros(1, 4), zero.long(), was, zero, zero))
+    assert loss.value.item() == pytest.approx(3 * (2 - 1 - math.log(2)) - 0.4 * math.log(2))

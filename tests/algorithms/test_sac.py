@@ -49,7 +49,7 @@ def test_each_part_gets_the_gradient_of_its_own_term_by_hand(monkeypatch):
         spec_for(
             AIM,
             PLAIN | {"algorithm.initial_temperature": 0.5, "algorithm.tau": 0.005, "algorithm.target_entropy": -1},
-            "sac",
+            "plain-sac",
         )
     )[0].algorithm
     with torch.no_grad():
@@ -74,14 +74,15 @@ def test_each_part_gets_the_gradient_of_its_own_term_by_hand(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:this policy expects")
-def test_in_large_units_it_nears_a_known_optimum_at_the_entropy_that_it_is_told():
+@pytest.mark.parametrize("preset", ["sac", "plain-sac"])
+def test_in_large_units_it_nears_a_known_optimum_at_the_entropy_that_it_is_told(preset):
     def make():
         env = TransformReward(gymnasium.make(AIM), lambda reward: reward * 1000)
         return TransformObservation(env, lambda seen: seen * 1000, Box(-700, 700, (2,)))
 
     settings = tiny("sac")[1] | {"algorithm.gamma": 0, "learner.learning_rate": 0.005, "replay.samples_per_step": 32}
-    settings |= {"algorithm.target_entropy": -1}
-    run = brickyard.train("sac", env=make, steps=3000, local=True, settings=QUICK | settings)
+    settings |= {"algorithm.target_entropy": -1, "learner.schedule": "constant"}
+    run = brickyard.train(preset, env=make, steps=3000, local=True, settings=QUICK | settings)
     assert brickyard.evaluate(run)["mean"] > -100  # the best is 0, and random play gives -10,000
     assert run.metrics[-1]["entropy"] == pytest.approx(-2, abs=0.4)
     policy = run.policy

@@ -10,12 +10,13 @@ from torch.utils._pytree import tree_leaves
 
 from benchmarks.toy_run import ALGORITHMS, toy_data, toy_learner, toy_spec
 from brickyard.core.errors import BadInput
+from brickyard.core.messages import NotYet
 from brickyard.core.settings import LearnerSettings, Settings
 from brickyard.learner import decoder, hardware
 from brickyard.learner.hardware import choose_hardware
 from brickyard.learner.learner import Learner
 from brickyard.networks.normalisers import Adaptive
-from tests.helpers import CPU
+from tests.helpers import CPU, hand_in, request, roles_for, spec_for, take_step, tiny
 
 
 class NoStrays(TorchDispatchMode):
@@ -106,3 +107,23 @@ def test_a_device_picks_patches_apart_as_a_loop_does(position, compiled, monkeyp
                 expected[at + shift] = word
         scatter(group, words)
         assert np.array_equal(words.flatten(), expected)
+
+
+@pytest.mark.parametrize(
+    ("preset", "env", "settings"),
+    [
+        ("ppo", "game_envs:Unlike", {"agents.central_critic": True} | tiny("ppo")[1]),
+        ("discrete", "game_envs:Unlike", {}),
+        ("ppo", "goal_envs:Valve", {"env.kwargs.masked": True} | tiny("ppo")[1]),
+    ],
+)
+def test_nor_does_one_of_several_agents_or_of_a_nested_action(monkeypatch, preset, env, settings):
+    def play(spec, learner):
+        _, server, actor = roles_for(spec)
+        while isinstance(reply := server.sample(request()), NotYet):
+            take_step(actor, 1)
+            hand_in(actor, server)
+        yield [reply]
+
+    monkeypatch.setattr(sys.modules[__name__], "toy_data", play)
+    step_on_meta(spec_for(env, settings | {"learner.trace": False}, preset), monkeypatch)

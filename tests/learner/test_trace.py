@@ -43,7 +43,14 @@ def run(train, algorithm, actions, out, **changes):
 
 @pytest.mark.parametrize(
     ("algorithm", "actions"),
-    [("discrete", "masked"), ("averaged-dqn", "choices"), ("ppo", "masked"), ("ppo", "box"), ("sac", "box")],
+    [
+        ("discrete", "masked"),
+        ("averaged-dqn", "choices"),
+        ("ppo", "masked"),
+        ("ppo", "box"),
+        ("sac", "box"),
+        ("plain-sac", "box"),
+    ],
 )
 def test_a_traced_run_learns_what_an_eager_one_does(train, monkeypatch, algorithm, actions):
     monkeypatch.setattr(fast_step, "EAGER_STEPS", 2)

@@ -5,6 +5,7 @@ import torch
 from brickyard.core.settings import NetworkSettings
 from brickyard.core.spaces import Spaces
 from brickyard.networks.heads import QNetwork
+from brickyard.networks.inputs import WhatAndWhere
 from brickyard.networks.torsos import Pixels
 
 ATARI = Spaces((84, 84), 4, "uint8", 4)
@@ -64,3 +65,9 @@ def test_a_new_nature_cnn_keeps_the_size_of_its_input(streams):
     frames = torch.randint(256, (8, 4, 84, 84), dtype=torch.uint8)
     gain = (network.features(frames).square().mean() / (frames / 255).square().mean()).sqrt()
     assert 0.6 < gain < 1.6
+
+
+def test_pooling_keeps_each_maps_largest_value_and_its_place():
+    maps = torch.zeros(1, 2, 3, 5)
+    maps[0, 0, 0, 4], maps[0, 1, 1, 1] = 50, 40
+    assert WhatAndWhere(3, 5)(maps).tolist() == [pytest.approx([50, 40, -1, 1, 0, -0.5])]

@@ -17,7 +17,7 @@ KEYS = ["aim.hit_rate", "rounds, all"]
 
 @pytest.mark.parametrize(
     ("env", "preset", "algorithm"),
-    [("user_envs:Lamps", "discrete", "dqn"), ("Pendulum-v1", "sac", "sac"), ("ALE/Pong-v5", "atari", "dqn")],
+    [("user_envs:Lamps", "discrete", "dqn"), ("Pendulum-v1", "sac", "xqc"), ("ALE/Pong-v5", "atari", "dqn")],
 )
 def test_the_spaces_choose_the_preset(cli, env, preset, algorithm):
     out = cli("train", "--env", env, "--dry-run").out

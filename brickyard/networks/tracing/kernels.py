@@ -39,6 +39,8 @@ def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) ->
     if name in ("_foreach_add_", "_foreach_mul_") and isinstance(args[1], Tensor | int | float):
         single = getattr(torch.ops.aten, name.removeprefix("_foreach_")).Tensor
         return [kernel for each in args[0] for kernel in bind(single, (each, args[1]), kwargs, each)]
+    if name == "empty":
+        return []
     if name == "_foreach_norm":
         single = torch.ops.aten.linalg_vector_norm.default
         pairs = zip(args[0], result, strict=True)
@@ -113,6 +115,15 @@ def _in_numpy(name: str, args: list[Any], out: np.ndarray, *more: np.ndarray) ->
                 rows = (each.reshape(-1, width) for each in (gradient, values, out))
                 sums = more or np.empty((2, width), np.float32)
                 return [partial(layer_norm_backward, *rows, mean.ravel(), gain.ravel(), _or(weight, 1, width), *sums)]
+        case "native_batch_norm", [values, np.ndarray() as weight, np.ndarray() as bias, *others] if dense:
+            means, variances, training, momentum, epsilon = others
+            if values.ndim == 2 and means is not None:
+                saved = more if training else np.empty((2, len(weight)), np.float32)
+                numbers = np.float32(momentum if training else -1), np.float32(epsilon)
+                return [partial(batch_norm, values, weight, bias, means, variances, *numbers, out, *saved)]
+        case "native_batch_norm_backward", [gradient, values, weight, _, _, mean, gain, True, _, [True, True, True]]:
+            if dense and values.ndim == 2:
+                return [partial(batch_norm_backward, gradient, values, weight, mean, gain, out, *more)]
     return []
 
 
@@ -249,3 +260,68 @@ def layer_norm_backward(
         for i in range(width):
             to_weight[i] += gradient[row, i] * (rows[row, i] - mean) * gain
             to_bias[i] += gradient[row, i]
+
+
+@jit
+def batch_norm(
+    rows: np.ndarray,
+    weight: np.ndarray,
+    bias: np.ndarray,
+    running_means: np.ndarray,
+    running_variances: np.ndarray,
+    momentum: float,
+    epsilon: float,
+    out: np.ndarray,
+    means: np.ndarray,
+    gains: np.ndarray,
+) -> None:
+    """Write the batch normalisation of `rows` [count, width] to `out`, and update the running statistics.
+
+    With a negative `momentum` it normalises by those instead. `means` and `gains` are as for `layer_norm`, by column.
+    """
+    count, width = rows.shape
+    share = np.float32(1 / count)
+    for i in range(width):
+        means[i], gains[i] = (
+            (running_means[i], running_variances[i]) if momentum < 0 else (np.float32(0), np.float32(0))
+        )
+    if momentum >= 0:
+        for row in range(count):
+            for i in range(width):
+                means[i] += share * rows[row, i]
+        for row in range(count):
+            for i in range(width):
+                gains[i] += share * (rows[row, i] - means[i]) * (rows[row, i] - means[i])
+        for i in range(width):
+            running_means[i] += momentum * (means[i] - running_means[i])
+            running_variances[i] += momentum * (gains[i] * count / (count - 1) - running_variances[i])
+    for i in range(width):
+        gains[i] = np.float32(1) / np.sqrt(gains[i] + epsilon)
+    for row in range(count):
+        for i in range(width):
+            out[row, i] = (rows[row, i] - means[i]) * gains[i] * weight[i] + bias[i]
+
+
+@jit
+def batch_norm_backward(
+    gradient: np.ndarray,
+    rows: np.ndarray,
+    weight: np.ndarray,
+    means: np.ndarray,
+    gains: np.ndarray,
+    out: np.ndarray,
+    to_weight: np.ndarray,
+    to_bias: np.ndarray,
+) -> None:
+    """Write the gradients of batch normalisation's input, weight and bias to `out`, `to_weight` and `to_bias`."""
+    count, width = rows.shape
+    share = np.float32(1 / count)
+    to_weight[:] = to_bias[:] = 0
+    for row in range(count):
+        for i in range(width):
+            to_weight[i] += gradient[row, i] * (rows[row, i] - means[i]) * gains[i]
+            to_bias[i] += gradient[row, i]
+    for row in range(count):
+        for i in range(width):
+            usual = share * (to_bias[i] + (rows[row, i] - means[i]) * gains[i] * to_weight[i])
+            out[row, i] = (gradient[row, i] - usual) * gains[i] * weight[i]
