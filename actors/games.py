@@ -19,9 +19,10 @@ from brickyard.actors.making import make_gymnasium, time_limit_to_add
 from brickyard.actors.masks import MASK_KEY, has_mask_key
 from brickyard.actors.pettingzoo_turns import News, Simultaneous, TurnBased, as_turns
 from brickyard.actors.time_step import Seed, TimeStep
+from brickyard.core.agents import Agents
 from brickyard.core.errors import BadInput
 from brickyard.core.settings import MAX_ROWS, EnvSettings
-from brickyard.core.spaces import Agents, Spaces
+from brickyard.core.spaces import Spaces
 from brickyard.core.stalls import calls_the_environment
 
 MOST_STATE_NUMBERS = 4096  # a larger `state()` is most likely a picture, and a central critic does without it

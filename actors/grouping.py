@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
+from brickyard.core.agents import Agents
 from brickyard.core.errors import BadInput, unknown
-from brickyard.core.spaces import Agents, Spaces
+from brickyard.core.spaces import Spaces
 
 MOST_POLICIES = 32  # each one's torso runs on every row
 Policies = str | Mapping[str, str]  # a value of `agents.policies`

@@ -12,18 +12,9 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 from gymnasium.vector import VectorActionWrapper, VectorEnv, VectorObservationWrapper, VectorWrapper
 
 from brickyard.actors.making import layers, users_wrapper_has
+from brickyard.core.actions import UNBOUNDED, ActionPart, Bounds, Choices
 from brickyard.core.errors import BadInput
-from brickyard.core.spaces import (
-    SMALLEST_ENCODED_SIDE,
-    UNBOUNDED,
-    ActionPart,
-    Bounds,
-    Choices,
-    Image,
-    ImageShape,
-    Part,
-    Spaces,
-)
+from brickyard.core.spaces import SMALLEST_ENCODED_SIDE, Image, ImageShape, Part, Spaces
 
 MAX_FRAME_BYTES = 2**24
 MAX_OPTIONS = 2**16  # limits the number of choices made at once, times the options of the largest

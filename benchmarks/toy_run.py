@@ -15,6 +15,7 @@ from brickyard.actors.actor import Actor
 from brickyard.actors.exploration import Epsilons
 from brickyard.actors.time_step import Seed, TimeStep
 from brickyard.algorithms.inspection import complete
+from brickyard.core.actions import Bounds
 from brickyard.core.data import Transitions
 from brickyard.core.messages import Served, Weights
 from brickyard.core.settings import (
@@ -25,7 +26,7 @@ from brickyard.core.settings import (
     ReplaySettings,
     Settings,
 )
-from brickyard.core.spaces import Bounds, Spaces
+from brickyard.core.spaces import Spaces
 from brickyard.core.spec import RunSpec
 from brickyard.learner.hardware import Hardware
 from brickyard.learner.learner import Learner

@@ -66,7 +66,8 @@ def test_links_lead_somewhere(path):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-def test_the_commands_that_the_docs_show_work(cli):
+def test_the_commands_that_the_docs_show_work(cli, monkeypatch):
+    monkeypatch.setattr(brickyard.DQN, "pretraining_updates", 10)
     save_the_example()
     ran = []
     for command in (command for path in PAGES for command in commands(path)):

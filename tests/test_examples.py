@@ -41,18 +41,30 @@ def test_optuna_tunes_the_shop_and_the_policy_plays_in_the_comparison(capsys):
     assert cost < never[0] and fill_rate > never[1]
 
 
-def test_nim_is_learnt_perfectly_and_a_person_can_play_the_export(cli, monkeypatch, capsys):
+@pytest.mark.slow
+def test_nim_is_learnt_perfectly():
+    run = brickyard.train(env="nim:Nim", steps=500_000, local=True, settings={"evaluation.every_steps": 0})
+    assert brickyard.evaluate(run, against="nim:perfect", episodes=100)["by_agent"] == {"first": 1, "second": -1}
+
+
+def test_a_person_can_play_the_exported_nim(cli, monkeypatch, capsys):
+    import nim
+    import onnxruntime
     import play_nim
 
-    run = brickyard.train(env="nim:Nim", steps=150_000, local=True, out="nim-run", settings={"learner.threads": 1})
-    result = brickyard.evaluate(run, against="nim:perfect", episodes=100)
-    assert result["by_agent"] == {"first": 1, "second": -1}
+    run = brickyard.train(env="nim:Nim", steps=1, local=True, settings={"network.head_scale": 1})
     cli("export", run.path, "--out", "nim.onnx")
-    typed = itertools.cycle(["3 1", "x", "9 9", "2 1", "1 1"])  # its first move throws the win away
+    session, policy = onnxruntime.InferenceSession("nim.onnx"), run.policy
+    for heaps in itertools.product(range(1, 4), range(5), range(6)):
+        assert (
+            play_nim.choose(session, heaps)
+            == nim.MOVES[policy.act({"heaps": heaps, "action_mask": nim.legal_moves(heaps)})]
+        )
+    typed = itertools.cycle(["x", "9 9", "3 1", "2 1", "1 1"])
     monkeypatch.setattr("builtins.input", lambda _: next(typed))
     play_nim.play("nim.onnx")
     output = capsys.readouterr().out
-    assert output.endswith("It wins.\n") and "not a legal move" in output
+    assert output.endswith(("It wins.\n", "You win.\n")) and "not a legal move" in output
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -37,7 +37,8 @@ def lander(seed: int, share: float) -> Iterator[str]:
     """Clone 60 episodes of the rule, and fine-tune the clone with an evaluation after each tenth of the steps."""
     env, episodes, steps = "LunarLander-v3", int(100 * share) + 1, int(100_000 * share)
     brickyard.record(lander_rule, env=env, episodes=int(60 * share) + 1, seed=seed, out="logs")
-    yield f"rule {brickyard.record(lander_rule, env=env, episodes=episodes, seed=EVALUATION_SEED, out='more')['mean']:.0f}"
+    rule = brickyard.record(lander_rule, env=env, episodes=episodes, seed=EVALUATION_SEED, out="more")
+    yield f"rule {rule['mean']:.0f}"
     yield trained("bc", seed, episodes, data="logs", updates=None if share == 1 else 10)
     kept = {"evaluation.every_steps": steps // 10, "evaluation.keep_policies": True, "evaluation.periodic_episodes": 1}
     for preset in ("ppo", "discrete") if share == 1 else ():

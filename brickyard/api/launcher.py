@@ -104,13 +104,18 @@ def train_again(
     The run keeps its own settings, except those that `resume` can change.
     """
     stored, asked = dotted(load_settings(folder.config, {})), dotted(load_settings(source or DEFAULT_PRESET, changes))
-    for key in ["env.id", "algorithm.name"] if source or "env.id" not in changes else ["env.id"]:
-        if stored[key] != asked[key]:
+    # What the dataset or the environment chose is not in the command, and so cannot differ from it.
+    is_named = {
+        "env.id": "env.id" in changes or not asked["data"],
+        "algorithm.name": source or not {"env.id", "data"} & changes.keys(),
+    }
+    for key in is_named:
+        if is_named[key] and stored[key] != asked[key]:
             raise BadInput(
                 f"{folder.path} holds a run whose {key} is {stored[key]}, not {asked[key]}; choose another --out"
             )
     taken = {key: value for key, value in changes.items() if key in RESUMABLE or key == "env.id"}
-    if differing := [key for key in changes if key not in taken and stored.get(key) != asked.get(key)]:
+    if differing := [key for key in changes if key not in (*taken, "data") and stored.get(key) != asked.get(key)]:
         print(f"warning: the run keeps its own {', '.join(differing)}; `resume --set` changes them", flush=True)
     resume(folder, taken, address, local, callback)
 

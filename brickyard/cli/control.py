@@ -40,6 +40,8 @@ def scale(run: Reachable, actors: int) -> str:
     status = run.status()
     if not 1 <= actors <= MAX_ACTORS:
         raise BadInput(f"a run has from 1 to {MAX_ACTORS:,} actors, not {actors}")
+    if status.get("actors_wanted") == 0:
+        raise BadInput(f"{status['name']} learns from logs alone, and has no actors")
     if (most := status.get("most_actors")) and actors > most:
         raise BadInput(f"{actors} actors do not fit in the memory of the run's machine: {most} do")
     run.send(Request(actors=actors))

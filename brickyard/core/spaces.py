@@ -5,13 +5,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import getitem
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
+from brickyard.core.actions import ActionPart, Bounds, Choices, nested
+
+if TYPE_CHECKING:
+    from brickyard.core.agents import Agents
+
 SMALLEST_IMAGE_SIDE = 36  # below this the three convolutions leave no pixel
 SMALLEST_ENCODED_SIDE = 16  # a smaller image or board is learnt as well from a flat vector
-UNBOUNDED = 1e30  # a bound at least this large counts as no bound
 Rows = tuple[int, ...]  # the shape of a batch: () for a single observation, or else (its size,)
 
 
@@ -40,87 +44,6 @@ class Part:
         flat = np.zeros((len(chosen), self.size), np.float32)
         flat[np.arange(len(chosen))[:, None], np.cumsum(self.classes) - self.classes + chosen] = 1
         return flat.reshape(*rows, self.size)
-
-
-@dataclass(frozen=True)
-class Bounds:
-    """A space of continuous actions, and the map from a network's outputs to it.
-
-    An output of -1 or 1 stands for the low or the high bound, in each dimension that has both. If `scale` is set, an
-    output of 0 stands for the legal action nearest to 0 instead, and an output of 1 for `scale` more than that.
-    """
-
-    shape: tuple[int, ...]
-    dtype: str
-    low: tuple[float, ...]
-    high: tuple[float, ...]
-    scale: float | None = field(default=None, compare=False)  # chosen when the run began, and no part of the space
-
-    @property
-    def finite(self) -> bool:
-        return max(map(abs, self.low + self.high)) < UNBOUNDED
-
-    @property
-    def rest(self) -> np.ndarray:
-        """The legal action that is nearest to 0."""
-        return np.clip(0, self.low, self.high)
-
-    @cached_property
-    def centre_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
-        """The two arrays that turn a network's output into an action, as `centre + radius * output`."""
-        low, high = np.array(self.low), np.array(self.high)
-        bounded, size = (low > -UNBOUNDED) & (high < UNBOUNDED), self.scale or 1
-        spanned = bounded & ((high - low) / 2 <= (self.scale or np.inf))  # no scale makes a range wider
-        return np.where(spanned, (low + high) / 2, self.rest), np.where(spanned, (high - low) / 2, size)
-
-    @cached_property
-    def reach(self) -> float:
-        """The size that a network's output needs to reach the furthest bound. It is 1 unless `scale` is set."""
-        centre, radius = self.centre_and_radius
-        distances = np.abs(np.array([self.low, self.high]) - centre).max(0)
-        return float((distances[radius > 0] / radius[radius > 0]).max(initial=1)) if self.scale else 1.0
-
-    def legal(self, action: np.ndarray) -> np.ndarray:
-        """Scale and clip a network's action, or a batch of them, into what the environment takes."""
-        centre, radius = self.centre_and_radius
-        clipped = np.clip(centre + radius * action, self.low, self.high)
-        return clipped.astype(self.dtype).reshape(action.shape[:-1] + self.shape)
-
-
-@dataclass(frozen=True)
-class Choices:
-    """A space of several discrete choices made at once: `MultiDiscrete`, `MultiBinary`, or a `Box` of integers."""
-
-    shape: tuple[int, ...]
-    dtype: str
-    counts: tuple[int, ...]
-    starts: tuple[int, ...]
-
-    def legal(self, action: np.ndarray) -> np.ndarray:
-        return (action + self.starts).astype(self.dtype).reshape(action.shape[:-1] + self.shape)
-
-
-@dataclass(frozen=True)
-class ActionPart:
-    """One piece of a `Dict` or `Tuple` action: some choices, or some continuous numbers."""
-
-    path: tuple[str | int, ...]  # the keys of dicts and the indices of tuples that lead to it
-    shape: tuple[int, ...]
-    dtype: str
-    start: int  # its place in a flat action, which has all the choices and then all the continuous numbers
-
-    @property
-    def place(self) -> slice:
-        return slice(self.start, self.start + math.prod(self.shape))
-
-
-def nested(leaves: list[tuple[tuple[str | int, ...], Any]]) -> Any:
-    """Return the dicts and tuples that have these values at these paths."""
-    if not leaves[0][0]:
-        return leaves[0][1]
-    keys = list(dict.fromkeys(path[0] for path, _ in leaves))
-    inner = [nested([(path[1:], value) for path, value in leaves if path[0] == key]) for key in keys]
-    return tuple(inner) if keys == list(range(len(keys))) else dict(zip(keys, inner, strict=True))
 
 
 class ImageShape(NamedTuple):
@@ -164,63 +87,6 @@ class Masks:
 
 
 @dataclass(frozen=True)
-class Agents:
-    """The agents of a game, the policies that they play by, and how all their frames fit in one flat shape.
-
-    Such a frame has the game's state, an agent's observation padded to the longest, and a one-hot of its policy if
-    there are several. Actions and their masks are padded to the most that any agent has. So the replay and the
-    algorithms need know nothing of agents.
-    """
-
-    names: tuple[str, ...]
-    policy_of: tuple[int, ...]  # each agent's index in `policies`
-    policies: tuple[str, ...]  # their names
-    spaces: tuple["Spaces", ...]  # of each policy's agents, as if one were alone
-    state_size: int  # the numbers that only a central critic sees
-    take_turns: bool = field(compare=False)
-
-    @classmethod
-    def from_json(cls, values: dict[str, Any]) -> "Agents":
-        return replace(cls(**_with_tuples(values)), spaces=tuple(map(Spaces.from_json, values["spaces"])))
-
-    @cached_property
-    def sizes(self) -> list[int]:
-        """The numbers in each policy's observation."""
-        return [math.prod(own.unmasked.frame_shape) for own in self.spaces]
-
-    @cached_property
-    def marks(self) -> slice:
-        """Where a frame's one-hot of its policy is."""
-        start = self.state_size + max(self.sizes)
-        return slice(start, start + len(self.policies) * (len(self.policies) > 1))
-
-    def observation_of(self, policy: int) -> slice:
-        return slice(self.state_size, self.state_size + self.sizes[policy])
-
-    def mask_of(self, policy: int) -> slice:
-        return slice(self.marks.stop, self.marks.stop + self.spaces[policy].outputs)
-
-    @cached_property
-    def joined(self) -> "Spaces":
-        """The spaces of the padded frames and actions."""
-        widest = max(self.spaces, key=lambda own: own.outputs)
-        actions: dict[str, Any] = {"actions": widest.actions, "choices": widest.choices}
-        if widest.bounds:
-            reach = 1.0 if all(own.bounds and own.bounds.finite for own in self.spaces) else UNBOUNDED
-            actions["bounds"] = Bounds((size := widest.actions,), "float32", (-reach,) * size, (reach,) * size)
-        in_bytes = not self.state_size and all(own.dtype == "uint8" for own in self.spaces)
-        plain = Spaces((self.marks.stop,), 1, "uint8" if in_bytes else "float32", **actions, agents=self)
-        is_masked = not widest.bounds and any(own.masks or own.outputs < widest.outputs for own in self.spaces)
-        return plain.masked("info") if is_masked else plain
-
-    def blank_frame(self, policy: int) -> np.ndarray:
-        """Return a frame of this policy with no state and no observation, in which all its own actions are legal."""
-        frame = np.zeros(self.joined.frame_shape, self.joined.dtype)
-        frame[self.marks][policy : policy + 1] = frame[self.mask_of(policy)] = 1
-        return frame
-
-
-@dataclass(frozen=True)
 class Spaces:
     """An environment's observations and actions, as the networks see them.
 
@@ -237,7 +103,7 @@ class Spaces:
     choices: Choices | None = None
     masks: Masks | None = None  # if set, a frame is flat and ends with its action mask
     action_parts: tuple[ActionPart, ...] = ()  # of a nested action, which may have both `choices` and `bounds`
-    agents: Agents | None = None  # if set, the fields above describe their padded frames and actions
+    agents: "Agents | None" = None  # if set, the fields above describe their padded frames and actions
     # The remaining fields are not compared. An environment that differs only in these still fits a policy.
     images: tuple[Image, ...] = field(default=(), compare=False)
     wrappers: tuple[str, ...] = field(default=(), compare=False)  # that change observations or actions, innermost first
@@ -246,13 +112,15 @@ class Spaces:
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Spaces":
+        from brickyard.core.agents import Agents  # which imports this module
+
         kinds: dict[str, Any] = {"bounds": Bounds, "choices": Choices, "masks": Masks}
-        inner = {name: kind(**_with_tuples(values[name])) for name, kind in kinds.items() if values[name]}
-        parts = tuple(Part(**_with_tuples(part)) for part in values["parts"])
+        inner = {name: kind(**with_tuples(values[name])) for name, kind in kinds.items() if values[name]}
+        parts = tuple(Part(**with_tuples(part)) for part in values["parts"])
         images = tuple(Image(start, ImageShape(*shape)) for start, shape in values["images"])
         agents = values["agents"] and Agents.from_json(values["agents"])
-        inner["action_parts"] = tuple(ActionPart(**_with_tuples(part)) for part in values["action_parts"])
-        return replace(cls(**_with_tuples(values)), parts=parts, images=images, agents=agents, **inner)
+        inner["action_parts"] = tuple(ActionPart(**with_tuples(part)) for part in values["action_parts"])
+        return replace(cls(**with_tuples(values)), parts=parts, images=images, agents=agents, **inner)
 
     def __str__(self) -> str:
         if agents := self.agents:
@@ -490,5 +358,6 @@ class Spaces:
         return picks if self.choices else picks[:, 0]
 
 
-def _with_tuples(values: dict[str, Any]) -> dict[str, Any]:
+def with_tuples(values: dict[str, Any]) -> dict[str, Any]:
+    """Return fields that were read from JSON, with tuples in place of its lists."""
     return {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from brickyard.core.spaces import Agents
+from brickyard.core.agents import Agents
 from brickyard.networks.policies import Policy
 
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from brickyard.core.agents import Agents
 from brickyard.core.settings import NetworkSettings
-from brickyard.core.spaces import Agents, Image, Spaces
+from brickyard.core.spaces import Image, Spaces
 from brickyard.networks.torsos import make_torso, observe_inputs
 
 

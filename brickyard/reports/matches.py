@@ -9,8 +9,8 @@ import numpy as np
 from brickyard.actors.games import Game, Games
 from brickyard.actors.masks import MASK_KEY
 from brickyard.actors.pettingzoo_turns import News
+from brickyard.core.agents import Agents
 from brickyard.core.errors import BadInput
-from brickyard.core.spaces import Agents
 from brickyard.core.user_code import given_what_it_takes, import_object
 from brickyard.networks.policies import Exploration, Policy
 from brickyard.runs.trained_policy import open_policy

@@ -200,7 +200,11 @@ def _config_1_to_2(tables: Tables) -> Tables:
 
 
 def _config_2_to_3(tables: Tables) -> Tables:
-    was: Tables = {"network": {"pool_images": False}, "replay": {"hindsight_goals": 0}}
+    was: Tables = {
+        "network": {"pool_images": False},
+        "replay": {"hindsight_goals": 0},
+        "learner": {"weight_decay": 0.0},
+    }
     if "extends" in tables or not all(isinstance(tables.get(name, {}), dict) for name in was):
         return tables
     return tables | {name: values | tables.get(name, {}) for name, values in was.items()}

@@ -15,8 +15,9 @@ from brickyard.actors.gymnasium_spaces import leaves
 from brickyard.actors.making import is_library_task
 from brickyard.actors.time_step import Environments
 from brickyard.algorithms.registry import BUILT_IN
+from brickyard.core.actions import UNBOUNDED, Bounds
 from brickyard.core.errors import BadInput, NonFinite
-from brickyard.core.spaces import UNBOUNDED, Bounds, Spaces
+from brickyard.core.spaces import Spaces
 from brickyard.core.spec import RunSpec
 from brickyard.runs.policy_file import read_policy
 

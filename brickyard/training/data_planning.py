@@ -11,7 +11,7 @@ from brickyard.core.errors import BadInput
 from brickyard.core.settings import NO_SIMULATOR, Settings
 from brickyard.core.spec import RunSpec
 from brickyard.runs.config import flatten, presets
-from brickyard.runs.policy_file import PolicyCard, read_policy
+from brickyard.runs.policy_file import POLICY_FILE, PolicyCard, read_policy
 from brickyard.training.notices import Notice
 from brickyard.training.resources import usable_memory_bytes
 
@@ -47,8 +47,9 @@ def with_logs(spec: RunSpec, step_bytes: int, resuming: bool) -> tuple[RunSpec, 
         raise BadInput(f"{name} learns by play, and the dataset names no environment that can be made here; give --env")
     can_draw = isinstance(spec.data, Transitions) and not any(column.is_stored for column in spec.columns)
     if not settings.data:
-        card = read_policy(Path(settings.start_from))[0] if settings.start_from and can_draw else None
-        return _drawing(spec) if card and is_a_clone(card) else spec, []
+        start = Path(settings.start_from) if settings.start_from and can_draw else None
+        is_gone = resuming and not (start and (start.is_file() or (start / POLICY_FILE).is_file()))
+        return _drawing(spec) if start and not is_gone and is_a_clone(read_policy(start)[0]) else spec, []
     if spec.state_size or not (can_draw or isinstance(spec.data, Queued)):
         raise BadInput(f"{name} cannot learn from logs, which hold no memory and no columns of a policy's")
     if resuming and not can_draw:

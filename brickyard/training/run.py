@@ -351,7 +351,7 @@ class Run:
             "folder": str(self.folder.path),
             "env": settings.env.id,
             **self.about,
-            "actors_wanted": settings.actors.count,
+            "actors_wanted": 0 if self.spec.is_offline else settings.actors.count,
             "most_actors": self.machine.most_actors if self.machine else None,
             "replay_capacity": settings.replay.capacity,
             "limits": {unit: getattr(settings, unit) for unit in (*LIMITS, "stop_at_score")},

@@ -1,6 +1,10 @@
+from contextlib import closing
+
 import pytest
 
 import brickyard
+from brickyard.actors.opening import make_environments
+from brickyard.core.settings import AtariSettings, EnvSettings
 from tests.helpers import QUICK, roles_for, spec_for, take_step, unpacked
 
 
@@ -12,6 +16,7 @@ def relabelled(env, steps, **kwargs):
     for _ in range(steps):
         take_step(actor, 1)
     actor.flush()
+    actor.close()
     block = unpacked(actor.take_message(), spec)
     assert (block.new_steps, len(block.steps)) == (steps, 65 * steps)
     assert (block.steps["frame"][:, 9:] == block.steps["next_frame"][:, 9:]).all()
@@ -53,3 +58,9 @@ def test_a_wrapper_that_changes_the_rewards_is_refused():
     settings = QUICK | {"env.wrappers": [{"name": "ClipReward", "min_reward": -0.5}]}
     with pytest.raises(brickyard.RunFailed, match="a wrapper changes the rewards"):
         brickyard.train(env="goal_envs:Bits", steps=100, local=True, settings=settings)
+
+
+@pytest.mark.slow
+def test_it_works_where_a_copy_needs_a_process_of_its_own():
+    with closing(make_environments(EnvSettings("goal_envs:Walk"), 1, AtariSettings())):
+        assert relabelled("Walk", 2, goal=2) == {(1, 1, 1, False), (1, 2, 0, True), (2, 2, 1, False)}

@@ -10,7 +10,7 @@ import brickyard
 from brickyard.algorithms.batch_pg import BatchPG
 from brickyard.algorithms.policy_gradient import Steps, rewards_to_go
 from brickyard.algorithms.reinforce import Reinforce
-from brickyard.core.spaces import UNBOUNDED, Bounds
+from brickyard.core.actions import UNBOUNDED, Bounds
 from brickyard.networks.policies import Exploration
 from brickyard.runs.logs import read_lines
 from tests.helpers import play_an_update, spec_for

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from brickyard.algorithms.dqn import DQN, huber, quantile_weights
-from brickyard.core.spaces import Choices, Spaces
+from brickyard.core.actions import Choices
+from brickyard.core.spaces import Spaces
 from tests.algorithms.test_dqn import BATCH, blank, fill
 
 # Two quantiles of each of three actions. The target's best mean is action 0's, and its highest quantile 1's.

@@ -98,7 +98,7 @@ def test_a_run_from_before_a_setting_existed_goes_on_once_its_value_is_repeated(
     folder = train(
         "--steps", 40, preset="averaged-dqn", out="my sweep/seed=0", settings={"network.normalise_rewards": False}
     )
-    old = (config := folder / "config.toml").read_text().replace("format = 2", "format = 1")
+    old = (config := folder / "config.toml").read_text().replace("format = 3", "format = 1")
     config.write_text(old.replace("normalise_rewards = false\n", ""))
     assert "network.normalise_rewards = False, not True" in cli(*SWEEP, "--seeds", 1, "--steps", 80, expect=2).err
     cli(*SWEEP, "--seeds", 1, "--steps", 80, "--set", "network.normalise_rewards=false")

@@ -126,4 +126,5 @@ def test_nor_does_one_of_several_agents_or_of_a_nested_action(monkeypatch, prese
         yield [reply]
 
     monkeypatch.setattr(sys.modules[__name__], "toy_data", play)
-    step_on_meta(spec_for(env, settings | {"learner.trace": False}, preset), monkeypatch)
+    unread = {"learner.trace": False, "learner.schedule": "constant", "learner.average_updates": 0}  # as it is built
+    step_on_meta(spec_for(env, settings | unread, preset), monkeypatch)

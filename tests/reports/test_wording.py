@@ -10,10 +10,11 @@ from brickyard.reports.wording import advice, progress
         ({"steps": 1000}, (0.25, 150)),
         ({"steps": 1000, "minutes": 2}, (0.5, 60)),
         ({"episodes": 40}, (0.25, 180)),
+        ({"updates": 40}, (0.75, 20)),
     ],
 )
 def test_time_left_is_by_the_nearest_limit(limits, expected):
-    status = {"seconds": 60, "steps": 250, "episodes": 10, "steps_per_second": 5}
+    status = {"seconds": 60, "steps": 250, "episodes": 10, "updates": 30, "steps_per_second": 5}
     assert progress(status | {"limits": dict.fromkeys(["steps", "episodes", "minutes"]) | limits}) == expected
 
 

@@ -39,7 +39,7 @@ def test_a_file_saved_on_windows_reads_like_any_other():
         (b"seed = 1\nsteps = = 2\n", "line 2"),
         (b"seed = 1\nsteps = ", "line 2"),
         ("seed = 1".encode("utf-16"), "not UTF-8"),
-        (b"format = 3", "format 3"),
+        (b"format = 4", "format 4"),
         (b"extends = 'bad.toml'", "extends itself"),
         (b"extends = 'dqm'", "nearest is 'dqn'"),
         (b"for_pixels = 3", "must be a table"),

@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 
 import brickyard
-from brickyard.core.spaces import Bounds
+from brickyard.core.actions import Bounds
 from brickyard.training.calibration import origin_of
 from tests.helpers import slow, spec_for
 

@@ -89,7 +89,8 @@ def test_bc_clones_a_bad_rule_and_offline_improves_on_it(rule):
     runs = [brickyard.train(name, data="logs", updates=830, out=name, settings=SMALL) for name in ("bc", "offline")]
     assert [run.status["evaluation"] for run in runs] == [0, 1]
     assert [runs[0].status[key] for key in ("state", "steps", "updates", "actors")] == ["finished", 0, 830, 0]
-    assert brickyard.resume(runs[1], updates=900).status["updates"] == 900
+    assert brickyard.resume(runs[0], updates=900).status["updates"] == 900
+    assert brickyard.train(data="logs", updates=900, out="offline", resume=True).status["updates"] == 900
 
 
 @pytest.mark.parametrize("preset", ["bc", slow("offline")])
