@@ -15,13 +15,14 @@ import numpy as np
 from gymnasium.vector.utils import batch_space, iterate
 
 from brickyard.actors.gymnasium_spaces import describe
-from brickyard.actors.making import find_maker
+from brickyard.actors.making import find_maker, make_gymnasium
 from brickyard.actors.masks import MASK_KEY
 from brickyard.core.errors import BadInput, described
 from brickyard.core.settings import NO_SIMULATOR, EnvSettings
 from brickyard.core.spaces import Spaces
 from brickyard.core.user_code import import_object
 
+IGNORING_MASKS = "env.action_masks = false ignores masks"
 OUR_ENV_KEY = "brickyard_env"  # in the metadata of a dataset that `record` wrote: its `env` settings
 
 
@@ -72,23 +73,32 @@ class Dataset:
 
         A dataset may be a stranger's, so it can name only an environment, a wrapper, or a function of the user's own.
         """
-        stand_in, spec = EnvSettings(NO_SIMULATOR, {"data": str(self.path)}), self.minari.env_spec
-        if own := self._metadata.get(OUR_ENV_KEY):
-            env = EnvSettings(own["id"], own["kwargs"], tuple(own["wrappers"]))
-        elif spec and all(each.kwargs is not None for each in spec.additional_wrappers):
-            module = "" if spec.id in gymnasium.registry else f"{str(spec.entry_point).partition(':')[0]}:"
-            known = gymnasium.registry.get(spec.id)
-            kwargs = spec.kwargs | {"max_episode_steps": spec.max_episode_steps}
-            usual = (known.kwargs | {"max_episode_steps": known.max_episode_steps}) if known else {}
-            kwargs = {key: value for key, value in kwargs.items() if value not in (None, usual.get(key))}
-            wrappers = tuple({"name": each.entry_point, **each.kwargs} for each in spec.additional_wrappers)
-            env = EnvSettings(module + spec.id, {key: kwargs[key] for key in kwargs if key != "render_mode"}, wrappers)
-        else:
-            return stand_in
         try:
-            return env if _is_safe(env) else stand_in
-        except BadInput:  # it is not installed here
-            return stand_in
+            if (env := self._named_env()) and _is_safe(env):
+                make_gymnasium(env).close()
+                return env
+        except BadInput:  # it cannot be made here
+            pass
+        return EnvSettings(NO_SIMULATOR, {"data": str(self.path)})
+
+    def _named_env(self) -> EnvSettings | None:
+        """Return the environment in the metadata, or None if there is none that settings can describe."""
+        if own := self._metadata.get(OUR_ENV_KEY):
+            with self._reading():
+                return EnvSettings(own["id"], own["kwargs"], tuple(own["wrappers"]), own["action_masks"])
+        if not (spec := self.minari.env_spec) or any(each.kwargs is None for each in spec.additional_wrappers):
+            return None
+        known = gymnasium.registry.get(spec.id)
+        given, usual = (
+            each.kwargs | {"max_episode_steps": each.max_episode_steps} if each else {} for each in (spec, known)
+        )
+        kwargs = {key: value for key, value in given.items() if value != usual.get(key) and key != "render_mode"}
+        wrappers = tuple(
+            {"name": each.entry_point} | {key: value for key, value in each.kwargs.items() if value is not None}
+            for each in spec.additional_wrappers
+        )
+        module = "" if known else f"{str(spec.entry_point).partition(':')[0]}:"
+        return None if None in kwargs.values() else EnvSettings(module + spec.id, kwargs, wrappers)
 
     def check_fits(self, spaces: Spaces, env_id: str) -> None:
         """Refuse an environment whose observations or actions are not the dataset's."""
@@ -144,7 +154,9 @@ class Dataset:
         if spaces.masks:
             masks = self._masks(episode, spaces, count + 1)
             if not (allowed := spaces.allows(masks[:-1], actions)).all():
-                raise ValueError(f"the action at step {allowed.argmin()} is one that its mask forbids")
+                raise ValueError(
+                    f"the action at step {allowed.argmin()} is one that its mask forbids; {IGNORING_MASKS}"
+                )
             masks[-1] |= ends[-1] or not masks[-1].any()
             frames = np.concatenate([frames.reshape(count + 1, -1), masks], 1, dtype=frames.dtype)
         return Episode(frames, actions, rewards, bool(ends[-1]))

@@ -17,7 +17,7 @@ from brickyard.actors.grouping import Policies, group_agents
 from brickyard.actors.gymnasium_spaces import describe
 from brickyard.actors.making import make_gymnasium, time_limit_to_add
 from brickyard.actors.masks import MASK_KEY, has_mask_key
-from brickyard.actors.pettingzoo_turns import News, Simultaneous, TurnBased, as_turns
+from brickyard.actors.pettingzoo_turns import News, TurnBased, as_turns
 from brickyard.actors.time_step import Seed, TimeStep
 from brickyard.core.agents import Agents
 from brickyard.core.errors import BadInput
@@ -37,6 +37,7 @@ class Game:
     infos: dict[int, Any] = field(default_factory=dict)  # the latest of each
     length: int = 0
     truncated: bool = False
+    state: np.ndarray | None = None  # the latest, if the frames have one
     to_act: dict[int, News] = field(default_factory=dict)
     resting: dict[int, News] = field(default_factory=dict)  # those in a parallel game whose masks allow nothing
     owed: dict[int, float] = field(default_factory=dict)  # for each agent that has acted, its reward since
@@ -157,7 +158,7 @@ class Games(CheckedEnvironments):
         """`given` may have actions in the environment's own form, by row, which replace those in `actions`."""
         legal = [own.legal(actions[:, : own.actions] if own.bounds else actions) for own in self.agents.spaces]
         sendable = [each.tolist() if each.ndim == 1 and each.dtype == np.int64 else each for each in legal]
-        if self.spaces.masks and not given:
+        if self.spaces.masks and not given and self.to_act.any():
             masks = self._observations[self.to_act, -self.spaces.outputs :]
             if not self.spaces.allows(masks, actions[self.to_act]).all():
                 raise BadInput(f"the policy chose an action that the mask of {self._id} forbids")
@@ -207,7 +208,7 @@ class Games(CheckedEnvironments):
         if is_cut_off and isinstance(copy, TurnBased):
             waiting = (agent for agent in copy.env.agents if self._seats[agent] not in frames)
             heard += [self._read(game, copy.unheard(agent), frames) for agent in waiting]
-        state = self._state(copy, frames) if self.agents.state_size else None
+        game.state = state = self._state(game, frames) if self.agents.state_size else None
         self.to_act[first : first + len(self._ids)] = False
         for seat, terminated, truncated in heard:
             if (frame := frames[seat]) is not None and state is not None:
@@ -255,10 +256,20 @@ class Games(CheckedEnvironments):
             frame[mask] = allowed
         return frame, can_act
 
-    def _state(self, copy: TurnBased | Simultaneous, frames: dict[int, Any]) -> np.ndarray:
+    def _state(self, game: Game, frames: dict[int, Any]) -> np.ndarray:
         """Return the game's state, or else the observations of all its agents, with zeros for those that are absent."""
+        copy = self._copies[game.copy]
         if self._state_numbers:
-            return np.ravel(copy.env.state())
+            is_over = not copy.env.agents and game.state is not None  # and its state may have gone with its agents
+            with suppress(*[Exception] * is_over):
+                if (state := np.ravel(copy.env.state())).size == self._state_numbers:
+                    return state
+            if is_over and game.state is not None:
+                return game.state
+            raise BadInput(
+                f"the state() of {self._id} had {self._state_numbers:,} numbers and now has {state.size:,}; "
+                "give it one size, or set agents.central_critic = false"
+            )
         parts = []
         for seat, (_, plain, observation, _) in enumerate(self._places):
             frame = frames.get(seat)

@@ -18,7 +18,7 @@ from brickyard.actors import envpool_tasks
 from brickyard.actors.atari import game_rules, is_atari
 from brickyard.actors.pettingzoo_turns import is_game
 from brickyard.core.errors import BadInput, described, unknown
-from brickyard.core.settings import EnvSettings
+from brickyard.core.settings import NO_SIMULATOR, EnvSettings
 from brickyard.core.stalls import calls_the_environment
 from brickyard.core.tensors import on_host
 from brickyard.core.user_code import SCRIPT, import_module_of, import_object, script_objects
@@ -155,7 +155,8 @@ def for_another_maker(settings: EnvSettings, is_new: bool = False) -> EnvSetting
 def variant_of(settings: EnvSettings, changes: Mapping[str, Any]) -> EnvSettings:
     """Return the environment that an `evaluation.env` describes. Another id drops the arguments that it lacks."""
     if changes.get("id", settings.id) != settings.id:
-        settings = for_another_maker(replace(settings, id=changes["id"]), is_new=True)
+        kwargs = {} if settings.id == NO_SIMULATOR else settings.kwargs
+        settings = for_another_maker(replace(settings, id=changes["id"], kwargs=kwargs), is_new=True)
     return settings.varied(changes)
 
 

@@ -183,6 +183,24 @@ class TakingTurns(Mirror):
         return self.turn + 1
 
 
+class Resting(Mirror):
+    """Nobody can act at the second step, and the state is made of the agents that are left."""
+
+    def info(self, agent):
+        return {"action_mask": np.full(2, self.turn != 1)}
+
+    def state(self):
+        return np.concatenate([[self.turn] for _ in self.agents])
+
+    def pay(self, agent, actions):
+        return self.turn + 1
+
+
+class Growing(Mirror):
+    def state(self):
+        return np.zeros(1 + self.turn)
+
+
 class Pennies(Mirror):
     def pay(self, agent, actions):
         return (1 if agent == "left" else -1) * (1 if actions["left"] == actions["right"] else -1)

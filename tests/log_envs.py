@@ -28,6 +28,21 @@ class Forks(gymnasium.Env):
         return self.observe(), float(is_right and self.passed == 3), not is_right or self.passed == 3, False, {}
 
 
+class Gate(gymnasium.Env):
+    """One step, which pays the action. A method's mask advises against 0."""
+
+    observation_space, action_space = Discrete(1), Discrete(2)
+
+    def action_masks(self):
+        return [False, True]
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, action, True, False, {}
+
+
 def right(observation):
     return int(observation[0] > 0)
 

@@ -17,6 +17,7 @@ from torch.nn import functional
 
 from brickyard.algorithms.base import Batch
 from brickyard.algorithms.sac import SAC, Critics, SACSettings, soft_targets
+from brickyard.core.errors import BadInput
 from brickyard.core.settings import setting
 from brickyard.core.spec import RunSpec
 from brickyard.networks.normalisers import LIMIT
@@ -115,10 +116,15 @@ class XQC(SAC):
     settings: XQCSettings
 
     def make_critics(self, spec: RunSpec) -> Critics:
+        if not spec.settings.network.normalise_rewards:
+            raise BadInput(
+                "XQC's atoms are in units of reward, so it needs network.normalise_rewards; plain-sac does not"
+            )
         return Critics(spec, lambda inputs: TwinDistributions(inputs, self.settings))
 
     def critic_loss(self, batch: Batch, features: Tensor) -> tuple[Tensor, Tensor]:
         critics, atoms, count = self.critics, self.critics.twins.atoms, len(features)
+        assert critics.value_scale
         with torch.no_grad():
             actions, log_probs = self.draw(batch.next_observations)
             next_features, both_actions = critics.features(batch.next_observations), torch.cat([batch.actions, actions])
@@ -131,13 +137,13 @@ class XQC(SAC):
             next_logits = self.target.twins.logits(inputs, slice(count, None))
             twin_q, temperature = atoms.mean(next_logits), self.log_temperature.exp() * self.unit
             targets = soft_targets(batch.rewards, batch.discounts, critics.in_rewards(twin_q), log_probs, temperature)
-        if critics.value_scale and critics.value_scale.extra_steps:
+        if critics.value_scale.extra_steps:
             # Beside outsized penalties, the least chance of the lowest atom would drown every other reward.
             return self.squared_loss(critics.in_rewards(atoms.mean(logits)), targets, batch.weights)
         with torch.no_grad():
-            chances = torch.where((twin_q[0] < twin_q[1])[:, None], *next_logits).softmax(1)
+            chances = torch.where((twin_q[0] < twin_q[1])[:, None], next_logits[0], next_logits[1]).softmax(1)
             # The lower critic's distribution, shrunk by the discount around the target that its mean gives.
-            wanted = critics.value_scale.inverse(targets) if critics.value_scale else targets
+            wanted = critics.value_scale.inverse(targets)
             returns = wanted[:, None] + batch.discounts[:, None] * (atoms.values - twin_q.amin(0)[:, None])
             projected = atoms.project(returns, chances) * batch.weights[:, None]
             errors = wanted - atoms.mean(logits)

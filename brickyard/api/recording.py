@@ -13,7 +13,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from brickyard.actors.datasets import OUR_ENV_KEY, import_minari
+from brickyard.actors.datasets import IGNORING_MASKS, OUR_ENV_KEY, import_minari
 from brickyard.actors.gymnasium_spaces import describe
 from brickyard.actors.making import find_methods, find_spec, variant_of
 from brickyard.actors.masks import MASK_KEY, mask_source, read_mask
@@ -115,11 +115,13 @@ def _episodes(
             masks += [spaces.as_mask(mask)[: spaces.options]] if source else []
             action = act(observation, mask, info)
             try:
-                spaces.as_actions(action, 1)
+                counted = spaces.as_actions(action, 1)[0]
             except (LookupError, TypeError, ValueError) as error:
                 raise BadInput(
                     f"{action!r:.100} is no action of {env.id}, which has {simulator.action_space}"
                 ) from error
+            if source and not spaces.allows(masks[-1], counted):
+                raise BadInput(f"the mask of {env.id} forbids the action {action!r:.100}; {IGNORING_MASKS}")
             chosen, (observation, reward, terminated, truncated, info) = copy.deepcopy(action), simulator.step(action)
             is_over = terminated or truncated or len(steps) + 1 == cap
             seen.append(copy.deepcopy(observation))

@@ -82,7 +82,7 @@ class Masks:
     A mask is appended to its flattened frame, so any code that has an observation also knows the legal actions.
     """
 
-    source: Literal["info", "method", "key"]
+    source: Literal["info", "method", "key"] = field(compare=False)  # a policy fits masks from anywhere
     frame_shape: tuple[int, ...]  # without the mask
 
 

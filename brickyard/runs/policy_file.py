@@ -104,7 +104,8 @@ class PolicyCard:
     def check_fits(self, spaces: Spaces) -> None:
         """Refuse an environment that has changed since training."""
         if spaces != self.spaces:
-            raise BadInput(f"the policy is for {self.spaces}, but {self.env.id} now has {spaces}")
+            remedy = "; env.action_masks = false ignores those" * (spaces.unmasked == self.spaces)
+            raise BadInput(f"the policy is for {self.spaces}, but {self.env.id} now has {spaces}{remedy}")
 
 
 def write_policy(path: Path, card: PolicyCard, tensors: Mapping[str, Tensor]) -> None:

@@ -329,6 +329,10 @@ def open_policy(path: Path, trust: bool, consent: str = "pass trust=True", env_i
     if env_id:
         from brickyard.actors.making import for_another_maker  # acting needs no Gymnasium
 
-        policy.card = replace(policy.card, env=for_another_maker(policy.card.env, is_new=env_id != stored_id))
+        env, evaluation = policy.card.env, policy.card.evaluation
+        env, varied = (for_another_maker(each, env_id != stored_id) for each in (env, env.varied(evaluation.env)))
+        kept = {key: value for key, value in evaluation.env.get("kwargs", {}).items() if key in varied.kwargs}
+        evaluation = replace(evaluation, env=evaluation.env | {"kwargs": kept})
+        policy.card = replace(policy.card, env=env, evaluation=evaluation)
     policy.allow_environment = partial(_allow, path.absolute(), env_modules, trust, consent)
     return policy

@@ -33,7 +33,8 @@ def with_the_datasets_env(settings: Settings, source: str | None, changes: Mappi
     if "env.id" in changes or (settings.env.id and source and source not in presets()):
         return changes
     env = Dataset(settings.data).env()
-    return dict(flatten({"env": {"id": env.id, "kwargs": env.kwargs, "wrappers": env.wrappers}})) | dict(changes)
+    named = {key: getattr(env, key) for key in ("id", "kwargs", "wrappers", "action_masks")}
+    return dict(flatten({"env": named})) | dict(changes)
 
 
 def with_logs(spec: RunSpec, step_bytes: int, resuming: bool) -> tuple[RunSpec, list[Notice]]:
@@ -63,7 +64,7 @@ def with_logs(spec: RunSpec, step_bytes: int, resuming: bool) -> tuple[RunSpec, 
             f"may take {most / 1e9:,.1f} GB here; make one of at most {most // step_bytes:,} steps"
         )
     spec = replace(spec, settings=replace(settings, data=str(dataset.path)))
-    if settings.env.id != NO_SIMULATOR:
+    if settings.evaluation.env.get("id", settings.env.id) != NO_SIMULATOR:
         return _drawing(spec) if can_draw else spec, []
     if settings.stop_at_score is not None:
         raise BadInput("stop_at_score needs an environment to score on; give --env")

@@ -27,6 +27,7 @@ from brickyard.runs.trained_policy import TrainedPolicy
 from brickyard.training.commands import Command
 
 BEST_FILE = "best.safetensors"
+TERMS = ("env", "against")  # the settings that an evaluation's line repeats, if they are set
 TALLY_KEYS = ("by_agent", "won", "drawn", "lost")
 # The final evaluation begins episodes for this share of the training time, or for these seconds if that is more.
 FINAL_SHARE, FINAL_SECONDS = 0.1, 10.0
@@ -77,7 +78,12 @@ class Evaluator:
         self._last_steps = steps
         self._waiting: deque[Saved] = deque()
         self._running: tuple[Saved, Command] | None = None
-        self._best = max((line.get(self._merit, 0) for line in read_evaluations(folder)), default=None)
+        # Scores on another variant or against another opponent, from before a resume, cannot be compared with these.
+        self._terms = {key: value for key in TERMS if (value := getattr(self._settings, key))}
+        earlier = [
+            line for line in read_evaluations(folder) if {key: line[key] for key in TERMS if key in line} == self._terms
+        ]
+        self._best = max((line.get(self._merit, 0) for line in earlier), default=None)
         self.keeps_all = self._settings.keep_policies or self._settings.videos
 
     @property
@@ -179,7 +185,7 @@ class Evaluator:
         line = {"steps": saved.steps, "seconds": saved.seconds, "mean": fmean(scores), "scores": scores, **means}
         line[self._unit] = saved.position
         line["capped"] = capped = sum(result["capped"])
-        line |= {key: result[key] for key in TALLY_KEYS if key in result}
+        line |= {key: result[key] for key in TALLY_KEYS if key in result} | self._terms
         line |= {} if saved.rating is None else {"rating": round(saved.rating, 1)}
         if best := self._best is None or line.get(self._merit, 0) >= self._best:
             write_atomically(self._folder / BEST_FILE, saved.file.read_bytes())

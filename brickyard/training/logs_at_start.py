@@ -55,21 +55,25 @@ def read_logs(spec: RunSpec, say: Say) -> tuple[bytes, HeldOut | None]:
     settings, builder = spec.settings, BlockBuilder(spec, 1)
     if not settings.data:
         return pack(concatenate([_block(builder, each, spec) for each in _played_by_clone(spec)])), None
-    dataset, blocks, held = Dataset(settings.data), list[Block](), list[Episode]()
+    dataset, blocks, held = Dataset(settings.data), list[Block](), list[HeldOut]()
+    room = min(int(HELD_OUT_SHARE * dataset.steps), MOST_HELD_OUT_STEPS) * (settings.env.id == NO_SIMULATOR)
     is_held = np.random.default_rng(0).permutation(dataset.episodes) < HELD_OUT_SHARE * dataset.episodes
-    is_held &= settings.env.id == NO_SIMULATOR and dataset.episodes > 1
     for episode, hold in zip(dataset.read(spec.spaces), is_held, strict=False):
-        if hold and blocks and sum(len(each.rewards) for each in held) < MOST_HELD_OUT_STEPS:
-            held.append(episode)
-        else:
-            blocks.append(_block(builder, episode, spec))
-    block = concatenate(blocks)
-    kept = f"; {len(held):,} more episodes are held out" * bool(held)
-    say("note", f"the logs give {len(block.steps):,} steps in {len(blocks):,} episodes{kept}")
+        observations, actions, rewards, _ = episode
+        kept = max(0, len(rewards) - room * hold)  # of a long episode, only the end is held out
+        if kept < len(rewards):
+            held.append(HeldOut(observations[kept:-1], actions[kept:]))
+            episode, room = (
+                Episode(observations[: kept + 1], actions[:kept], rewards[:kept], False),
+                room - len(actions[kept:]),
+            )
+        blocks += [_block(builder, episode, spec)] if kept else []
+    block, held_out = concatenate(blocks), HeldOut(*map(np.concatenate, zip(*held, strict=True))) if held else None
+    others = f"; {len(held_out.actions):,} more steps are held out" if held_out else ""
+    say("note", f"the logs give {len(block.steps):,} steps in {len(blocks):,} episodes{others}")
     for what, steps in dataset.remarks.items():
         say("warning", f"{steps:,} logged steps {what}")
-    observations, actions = [each.observations[:-1] for each in held], [each.actions for each in held]
-    return pack(block), HeldOut(np.concatenate(observations), np.concatenate(actions)) if held else None
+    return pack(block), held_out
 
 
 def _block(builder: BlockBuilder, episode: Episode, spec: RunSpec) -> Block:
@@ -88,7 +92,7 @@ def _played_by_clone(spec: RunSpec) -> Iterator[Episode]:
     clone.policy.use_a_trace()
     with closing(make_environments(settings.env, 1, settings.atari, (), spec.env_runs_alone, spec.spaces, 1)) as envs:
         observations = envs.reset(int(how.random.integers(2**30)))
-        clone.card.check_fits(envs.spaces)
+        replace(clone.card, env=settings.env).check_fits(envs.spaces)
         seen, steps, states = [observations[0]], [], np.zeros((envs.rows, 0), np.float32)
         for step in range(1, CLONE_STEPS + 1):
             result = envs.step(actions := clone.policy.step(observations, states, how).actions)

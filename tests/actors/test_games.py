@@ -61,6 +61,14 @@ def test_in_a_parallel_game_an_agent_whose_mask_is_empty_waits_for_its_turn():
     assert {seat: [step[2] for step in steps] for seat, steps in found.items()} == {0: [1 + 2, 3 + 4], 1: [2 + 3, 4]}
 
 
+def test_all_may_wait_at_once_and_a_state_may_go_with_the_last_agent():
+    games = make_environments(EnvSettings("game_envs:Resting"), 1, AtariSettings())
+    games.arrange("auto", True)
+    games.reset(0)
+    results = [games.step(np.zeros(2, int)) for _ in range(4)]
+    assert [(each.rewards[0], each.frames[0, 0]) for each in results if each.acted[0]] == [(1 + 2, 2), (3, 3), (4, 3)]
+
+
 @pytest.mark.parametrize(("env", "width"), [("Secret", 3), ("Mirror", 4)])
 def test_a_frame_begins_with_the_state_or_else_all_observations(env, width):
     games = make_environments(EnvSettings(f"game_envs:{env}"), 1, AtariSettings())

@@ -68,3 +68,8 @@ def test_an_update_leaves_unit_weights_and_the_actors_pass_no_statistics():
     assert not critic.means.any()
     critic(inputs)
     torch.testing.assert_close(critic.means[0], 0.01 * (inputs @ critic.weights[0].T).mean(0).detach())
+
+
+def test_rewards_of_unknown_size_are_refused():
+    with pytest.raises(brickyard.BadInput, match="plain-sac does not"):
+        spec_for(AIM, {"network.normalise_rewards": False}, "sac")

@@ -21,6 +21,7 @@ import torch
 from ray.core.generated.gcs_pb2 import ActorTableData
 
 from benchmarks.harness import LAUNCH, Driver, assignments, brickyard, role, survivors
+from brickyard import record
 from brickyard import train as train_in_python
 from brickyard.actors.actor import Actor
 from brickyard.algorithms import ppo
@@ -492,3 +493,17 @@ def test_self_play_keeps_its_pool_through_kills_and_scaling(launch, users_folder
     assert "against random: won" in driver.events("evaluation")[0]["message"]
     result = json.loads(brickyard("eval", driver.folder, "--against", "random", "--json"))
     assert result["won"] > result["lost"]
+
+
+@pytest.mark.slow
+def test_a_replaced_learner_has_the_logs_again(launch, users_folder):
+    shutil.copy(ROOT / "tests/log_envs.py", users_folder)
+    rule, env, logs = "tests.log_envs:right", "tests.log_envs:Forks", users_folder / "logs"
+    record(rule, env=env, episodes=50, out=logs)
+    settings = BRISK | {"checkpoint.every_seconds": 1}
+    with launch(
+        "--env", "log_envs:Forks", "--data", logs, "--actors", 1, preset="discrete", settings=settings
+    ) as driver:
+        scale_and_kill(driver, 500, "replay", "learner")
+        assert driver.stop()["imitation_loss"] < 0.01
+    assert json.loads(brickyard("eval", driver.folder, "--json"))["mean"] == 1

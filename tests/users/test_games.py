@@ -154,6 +154,7 @@ def test_the_game_chooses_the_preset_and_whether_there_is_a_pool(cli, env, prese
         ("--env game_envs:Mirror --set agents.policies.left=one", "names no policy for right"),
         ("--env game_envs:Mirror --set agents.policies.lfet=one", "lfet"),
         ("--env game_envs:Mirror --set agents.policies=some", "agents.policies"),
+        ("--env game_envs:Growing", "had 1 numbers and now has 2"),
         ("reinforce --env game_envs:Mirror", "reinforce cannot train several agents"),
         ("--env game_envs:Mirror --set evaluation.against=nobody", "'nobody' should be"),
         ("--env CartPole-v1 --set evaluation.against=random", "needs a PettingZoo environment"),

@@ -14,9 +14,12 @@ from minari.data_collector import EpisodeBuffer
 
 import brickyard
 from brickyard.algorithms.offline import advantage_weights, expectile_loss
+from brickyard.core.settings import NO_SIMULATOR
 from brickyard.runs.logs import read_evaluations
 from brickyard.training import logs_at_start
+from brickyard.training.planning import plan_new_run
 from tests.helpers import BREAKOUT, QUICK, slow, spec_for, tiny, unpacked
+from tests.log_envs import Gate
 
 pytestmark = pytest.mark.filterwarnings("ignore:`.*` is set to None", "ignore:env_spec is None", "ignore:.*`env`")
 FORKS = "log_envs:Forks"
@@ -116,7 +119,7 @@ def test_an_atari_game_is_recorded_and_cloned(train):
 def test_with_no_environment_it_reports_the_error_on_held_out_episodes(cli):
     by_minari([([1] * 4, True)] * 20)
     output = cli("train", "bc", "--data", "own/logs-v0", "--updates", 600, "--out", "run").out
-    assert "72 steps in 18 episodes; 2 more episodes are held out" in output
+    assert "72 steps in 18 episodes; 8 more steps are held out" in output
     assert "error 0 on held-out episodes, which is no score" in output.splitlines()[-1]
     assert "a score needs an environment" in cli("eval", "run", expect=2).err
     assert json.loads(cli("eval", "run", "--env", "CartPole-v1", "--json").out)["mean"] >= 8
@@ -131,7 +134,11 @@ def test_a_dataset_of_minaris_names_its_environment_but_cannot_name_any_function
     assert all(part in text for part in ('id = "CartPole-v1"', "sutton_barto_reward = true", "`offline`"))
     metadata = json.loads((file := folder / "data/metadata.json").read_text())
     for name, kwargs in (("os:mkdir", {"path": "made"}), ("numpy:save", {"file": "made", "arr": 1})):
-        file.write_text(json.dumps(metadata | {"brickyard_env": {"id": name, "kwargs": kwargs, "wrappers": []}}))
+        file.write_text(
+            json.dumps(
+                metadata | {"brickyard_env": {"id": name, "kwargs": kwargs, "wrappers": [], "action_masks": True}}
+            )
+        )
         assert "there is no environment to evaluate on" in cli("train", "--data", folder, "--dry-run").out
     assert not list(Path().glob("made*"))
 
@@ -220,3 +227,40 @@ def test_play_begins_as_good_as_the_logs_and_stays_so(monkeypatch, preset, start
     assert np.mean(first) > 0.5  # random play has 1/8
     brickyard.resume(run, steps=1000)
     assert [line["mean"] for line in read_evaluations(run.path)] == [1, 1]
+
+
+def test_the_end_of_one_long_episode_is_held_out():
+    by_minari([([1] * 50, True)])
+    spec = plan_new_run("offline", {"data": "own/logs-v0", "algorithm.n_step": 1}).spec
+    logs, held_out = logs_at_start.read_logs(spec, print)
+    steps = unpacked(logs, spec).steps
+    assert (steps["frame"][:, 0].tolist(), steps["discount"].all()) == (list(range(45)), True)
+    assert held_out.observations[:, 0].tolist() == list(range(45, 50))
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({"id": "Hopper-v3", "max_episode_steps": 1000}, NO_SIMULATOR),  # which is registered, and cannot be made
+        ({"max_episode_steps": None}, NO_SIMULATOR),
+        ({}, "CartPole-v1"),
+    ],
+)
+def test_only_an_environment_that_can_be_made_as_it_was_is_used(change, expected):
+    folder = by_minari(
+        [([1] * 4, True)], env=gymnasium.wrappers.ClipReward(gymnasium.make("CartPole-v1"), max_reward=0.5)
+    )
+    metadata = json.loads((file := folder / "data/metadata.json").read_text())
+    file.write_text(json.dumps(metadata | {"env_spec": json.dumps(json.loads(metadata["env_spec"]) | change)}))
+    env = plan_new_run("bc", {"data": str(folder)}).spec.settings.env
+    assert (env.id, len(env.wrappers)) == (expected, expected != NO_SIMULATOR)
+
+
+def test_masks_are_kept_to_in_a_recording_and_a_clone_takes_them_from_anywhere():
+    with pytest.raises(brickyard.BadInput, match=r"forbids the action 0; env\.action_masks = false"):
+        brickyard.record(lambda _: 0, env=Gate, episodes=1, out="logs")
+    brickyard.record(lambda _: 0, env="log_envs:Gate", episodes=1, out="free", settings={"env.action_masks": False})
+    assert brickyard.train("bc", data="free", updates=50, settings=SMALL).status["evaluation"] == 0
+    brickyard.record(lambda _: 1, env=lambda: Gate(), episodes=20, out="logs")
+    run = brickyard.train("bc", data="logs", updates=1, settings=SMALL | {"evaluation.env.id": "log_envs:Gate"})
+    assert (run.policy.card.env.id, run.status["evaluation"]) == (NO_SIMULATOR, 1)

@@ -3,11 +3,13 @@
 import csv
 import json
 import tomllib
+from functools import partial
 
 import pytest
 
 import brickyard
 from brickyard.runs.logs import read_evaluations
+from tests.goal_envs import Level
 
 LEVEL = "--env", "goal_envs:Level"
 
@@ -33,6 +35,9 @@ def test_evaluations_use_their_own_variant_and_eval_can_name_another(train, cli)
         "scores"
     ] == [104]
     assert "the policy is for" in cli("eval", folder, "--set", "env.kwargs.actions=3", expect=2).err
+    assert brickyard.evaluate(folder, env=partial(Level, prize=5))["mean"] == 105
+    cli("resume", folder, "--steps", 320, "--set", "evaluation.env.kwargs.prize=-50")
+    assert brickyard.load_policy(folder / "best.safetensors").card.steps == 320
     assert "not learner.batch_size" in cli("eval", folder, "--set", "learner.batch_size=2", expect=2).err
 
 
