@@ -53,7 +53,7 @@ def for_rllib(name: str, _: Any) -> Any:
             self.mask = (seen := self.env.observe(agent))["action_mask"]
             return seen["observation"].astype(np.float32).ravel()
 
-        def step(self, action: Any) -> None:
+        def step(self, action: "Any") -> None:  # as text, since a worker of RLlib's gets this class without the name
             self.env.step(action if action is None or self.mask[action] else self.mask.argmax())
 
     env = import_object(name)()
