@@ -98,6 +98,11 @@ class Games(CheckedEnvironments):
         self.playing: list[Game] = []
         self.finished: list[Game] = []  # those that the last step ended
 
+    def _own(self, env: Any) -> None:
+        """Games are not counted among the open copies, so that none is ever moved to a helper process."""
+        self.envs.append(env)
+        self._closing.callback(env.close)
+
     @calls_the_environment
     def _describe(self) -> None:
         """Find each agent's spaces, and the size of the game's state. Both may take a reset to show."""

@@ -96,7 +96,7 @@ def toy_spec(algorithm: str, pixels: bool, **learner: Any) -> RunSpec:
     spaces = Spaces((84, 84), 4, "uint8", 2) if pixels else Spaces((16,), 1, "float32", 2)
     if algorithm in ("sac", "xqc"):
         spaces = replace(spaces, actions=1, bounds=Bounds((1,), "float32", (-1.0,), (1.0,)))
-    normalised = {"normalise_observations": not pixels, "normalise_rewards": not pixels}
+    normalised = {"normalise_observations": not pixels, "normalise_rewards": not pixels or algorithm == "xqc"}
     learner = {"batch_size": 32, "batches_per_request": 2, "learning_rate": 1e-3, "max_grad_norm": 10.0} | learner
     settings = Settings(
         algorithm=AlgorithmSection(ALGORITHMS[algorithm], gamma=0.5),

@@ -179,8 +179,7 @@ def _open(card: PolicyCard, cap: int, most_rows: int, filmed: bool) -> Environme
     if filmed:
         envs = make_filmed(card.env, count, atari, card.info_keys, card.spaces, batch)
     else:
-        alone = card.most_copies == 1 and not card.spaces.agents
-        envs = make_environments(card.env, count, atari, card.info_keys, alone, card.spaces, batch)
+        envs = make_environments(card.env, count, atari, card.info_keys, card.most_copies == 1, card.spaces, batch)
     envs.set_progress(1.0)
     return envs
 

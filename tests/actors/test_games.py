@@ -1,6 +1,7 @@
 """The crediting of rewards in games, against results worked by hand."""
 
 import time
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -59,6 +60,11 @@ def test_a_limit_of_steps_gives_every_waiting_agent_its_reward_so_far():
 def test_in_a_parallel_game_an_agent_whose_mask_is_empty_waits_for_its_turn():
     found, _ = played("game_envs:TakingTurns", 4)
     assert {seat: [step[2] for step in steps] for seat, steps in found.items()} == {0: [1 + 2, 3 + 4], 1: [2 + 3, 4]}
+
+
+def test_a_game_that_is_open_already_is_planned_as_a_game():
+    with closing(make_environments(EnvSettings("game_envs:Pennies"), 1, AtariSettings())):
+        assert spec_for("game_envs:Pennies", {"actors.envs": 1}, "discrete").has_pool
 
 
 def test_all_may_wait_at_once_and_a_state_may_go_with_the_last_agent():
