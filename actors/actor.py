@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from brickyard.actors.block_builder import BlockBuilder
-from brickyard.actors.exploration import Epsilons, epsilon_ladder
 from brickyard.actors.schedules import make_schedule
 from brickyard.actors.scoreboard import Scoreboard
 from brickyard.actors.seeding import seed_globals
@@ -17,6 +16,7 @@ from brickyard.core.errors import BadInput
 from brickyard.core.messages import Standing, Ticket, Version
 from brickyard.core.reports import ActorReport, Clock, Stopwatch
 from brickyard.core.spec import RunSpec
+from brickyard.networks.exploration import Epsilons
 from brickyard.networks.policies import Exploration, Policy
 from brickyard.networks.weights import read_published
 
@@ -42,10 +42,10 @@ class Actor:
 
     def __init__(self, spec: RunSpec, incarnation: int, clock: Clock, envs: Environments | None = None) -> None:
         settings, copies = spec.settings, spec.data.most_in_play(spec.settings.actors.envs)
-        self._settings, self._rows_per_copy, count = settings, spec.rows_per_copy, copies * spec.rows_per_copy
+        self._spec, count = spec, copies * spec.rows_per_copy
         self.policy = acting_policy(algorithm := build_algorithm(spec))
         self.version: Version | None = None
-        self.epsilons = Epsilons(np.zeros(count), np.ones(count, bool))
+        self.epsilons = Epsilons.alike(count)
         self.steps = self.outbox_steps = self.sent_steps = self._reported_steps = 0
         self._random = spec.random(incarnation)
         self._schedule = make_schedule(count, spec)
@@ -67,14 +67,17 @@ class Actor:
             raise
         self._all_rows = np.arange(count)
         self._states = np.zeros((count, self.policy.state_size), np.float32)
-        self._scoreboard = Scoreboard(count, len(info_keys))
-        self._seating = None
+        self._seating, self._was_rewarded = None, False
         if spec.spaces.agents:
             from brickyard.actors.seating import Seating
 
             self._seating = Seating(
                 spec, cast("Games", envs), self.policy, lambda: acting_policy(build_algorithm(spec))
             )
+        self._player, self._scoreboard = (
+            self._seating or self.policy,
+            self._seating or Scoreboard(count, len(info_keys)),
+        )
         self._hindsight = None
         if spec.relabels_goals:
             from brickyard.actors.hindsight import Hindsight
@@ -90,16 +93,12 @@ class Actor:
         return self.version is not None and len(self._schedule.playing) > 0
 
     def stand(self, standing: Standing) -> None:
-        """Tell a curriculum how far the run is, and set how much each row explores, unless the policy is stochastic."""
+        """Tell a curriculum how far the run is, and ask the policy how much each row is to explore."""
         if self._told_progress is None or abs(standing.progress - self._told_progress) >= PROGRESS_STEP:
             if self._envs.set_progress(standing.progress) and self._told_progress is None:
                 self._restart(self._all_rows)  # the first episodes began before it knew
             self._told_progress = standing.progress
-        if not self.policy.stochastic:
-            ladder = epsilon_ladder(self._settings, standing)  # on-policy, not all of `actors.envs` may be in play
-            self.epsilons = Epsilons._make(
-                column.repeat(self._rows_per_copy)[: len(self._all_rows)] for column in ladder
-            )
+        self.epsilons = self.policy.epsilons(self._spec, standing, len(self._all_rows))
 
     def step(self) -> None:
         """Take one step in every row that is in play."""
@@ -109,12 +108,12 @@ class Actor:
             observations, states = self._observations[moving], self._states[moving].copy()
             exploration = Exploration(self.epsilons.values[moving], True, self._random)
             # A policy may change its arguments, and the builder keeps `states`.
-            step = (self._seating or self.policy).step(observations.copy(), states.copy(), exploration)
+            step = self._player.step(observations.copy(), states.copy(), exploration)
             result = self._envs.step(step.actions, None if isinstance(moving, slice) else rows)
             if len(rows) < len(observations):  # a batched simulator goes on with rows whose episodes are not wanted
                 wanted = np.isin(self._all_rows, rows)
                 result = result._replace(acted=result.acted & wanted, ended=result.ended & wanted)
-            if steps := len(rows) // self._rows_per_copy if self._seating else np.count_nonzero(result.acted):
+            if steps := len(rows) // self._spec.rows_per_copy if self._seating else np.count_nonzero(result.acted):
                 self.steps += int(steps)
                 schedule.count_step(result.ended if len(rows) == len(observations) else result.ended[rows])
             if cut_off := schedule.is_complete and schedule.whole_episodes and len(schedule.playing):
@@ -125,7 +124,8 @@ class Actor:
             self._builder.add(moving, observations, states, step, kept)
             if self._hindsight:
                 self._outbox += self._hindsight.add(observations, step, result)
-            (self._seating or self._scoreboard).count(moving, result, self.epsilons, self.steps - self._reported_steps)
+            self._was_rewarded = self._was_rewarded or bool(result.rewards.any())
+            self._scoreboard.count(moving, result, self.epsilons, self.steps - self._reported_steps)
             self._observations[moving] = result.observations
             if step.state is not None and states.size:
                 self._states[moving] = np.where(result.acted[:, None], step.state, states) * ~result.ended[:, None]
@@ -170,14 +170,14 @@ class Actor:
     def report(self, with_observation: bool = False) -> ActorReport:
         """Return the steps, episodes, times and warnings since the last report."""
         steps, self._reported_steps = self.steps - self._reported_steps, self.steps
-        episodes, keys = (self._seating or self._scoreboard).take(), self._settings.metrics.info_keys
+        episodes, keys = self._scoreboard.take(), self._spec.settings.metrics.info_keys
         for key in np.compress(np.isnan(episodes["info"]).any(0), keys).tolist() if keys else ():
             self.warn(f"an episode's last info had no number {key!r} (metrics.info_keys), so it is left out there")
         warnings, self._warnings = self._warnings, []
         seen = self._observations[0].copy() if with_observation else None
         played = steps, episodes, self.epsilons.shown, self.version, self.sent_steps
         games = self._seating.take_pool_games() if self._seating else []
-        return ActorReport(self.stopwatch.lap(), *played, seen, warnings, games)
+        return ActorReport(self.stopwatch.lap(), *played, seen, warnings, games, self._was_rewarded)
 
     def close(self) -> None:
         self._envs.close()

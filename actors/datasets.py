@@ -7,14 +7,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec as find_module
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from gymnasium.vector.utils import batch_space, iterate
 
-from brickyard.actors.gymnasium_spaces import describe
+from brickyard.actors.gymnasium_spaces import BareSpaces, describe
 from brickyard.actors.making import find_maker, make_gymnasium
 from brickyard.actors.masks import MASK_KEY
 from brickyard.core.errors import BadInput, described
@@ -63,9 +62,7 @@ class Dataset:
             self.steps, self.episodes = int(self.minari.total_steps), int(self.minari.total_episodes)
         if self.steps < 1:
             raise BadInput(f"the dataset {self.path} is empty")
-        alone: Any = SimpleNamespace(
-            observation_space=self.minari.observation_space, action_space=self.minari.action_space
-        )
+        alone = BareSpaces(self.minari.observation_space, self.minari.action_space)
         self.spaces = describe(alone, f"the dataset {self.path}")
 
     def env(self) -> EnvSettings:

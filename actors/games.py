@@ -7,14 +7,13 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from brickyard.actors.checked import CheckedEnvironments, numbers_in
 from brickyard.actors.grouping import Policies, group_agents
-from brickyard.actors.gymnasium_spaces import describe
+from brickyard.actors.gymnasium_spaces import BareSpaces, describe
 from brickyard.actors.making import make_gymnasium, time_limit_to_add
 from brickyard.actors.masks import MASK_KEY, has_mask_key
 from brickyard.actors.pettingzoo_turns import News, TurnBased, as_turns
@@ -80,9 +79,7 @@ class Games(CheckedEnvironments):
             self._seats = {agent: seat for seat, agent in enumerate(self._ids)}
             if not self._ids or len(set(map(str, self._ids))) < len(self._ids):
                 raise BadInput(f"{self._id} must list every agent that can take part, once, in possible_agents")
-            self.rows = count * len(self._ids)
-            if self.rows > MAX_ROWS:
-                raise BadInput(f"actors.envs times the game's {len(self._ids):,} agents must be at most {MAX_ROWS:,}")
+            self.rows = self.rows_of(count)
             for _ in range(count - 1):
                 self._own(make_gymnasium(settings, **kwargs))
             self._copies = [as_turns(env, self._id) for env in self.envs]
@@ -98,6 +95,12 @@ class Games(CheckedEnvironments):
         self.playing: list[Game] = []
         self.finished: list[Game] = []  # those that the last step ended
 
+    def rows_of(self, copies: int) -> int:
+        """Return how many rows this many copies of the game have, and refuse too many."""
+        if copies * len(self._ids) > MAX_ROWS:
+            raise BadInput(f"actors.envs times the game's {len(self._ids):,} agents must be at most {MAX_ROWS:,}")
+        return copies * len(self._ids)
+
     def _own(self, env: Any) -> None:
         """Games are not counted among the open copies, so that none is ever moved to a helper process."""
         self.envs.append(env)
@@ -110,9 +113,7 @@ class Games(CheckedEnvironments):
         in_info = any(isinstance(each.info, Mapping) and MASK_KEY in each.info for each in news)
         self._own_spaces: dict[str, Spaces] = {}
         for agent in self._ids:
-            alone: Any = SimpleNamespace(
-                observation_space=first.observation_space(agent), action_space=first.action_space(agent)
-            )
+            alone = BareSpaces(first.observation_space(agent), first.action_space(agent))
             own, source = describe(alone, f"{agent} in {self._id}"), "key" if has_mask_key(alone) else "info" * in_info
             self._own_spaces[str(agent)] = own.masked(source) if source and self._uses_masks and not own.bounds else own
         self._state_numbers = 0
@@ -199,8 +200,6 @@ class Games(CheckedEnvironments):
         if not (game.to_act or game.resting):
             for seat in list(game.owed):  # agents that a turn-based game dropped with no last turn
                 self._complete(game, seat, None, True, False, result)
-            self.finished.append(game)
-        elif game.length >= self.most_steps:
             self.finished.append(game)
 
     def _hear(self, game: Game, news: Iterable[News], result: TimeStep | None) -> None:

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -23,7 +23,14 @@ CHANGING = gymnasium.ObservationWrapper, gymnasium.ActionWrapper, VectorObservat
 Path = tuple[str | int, ...]
 
 
-def describe(env: gymnasium.Env | VectorEnv, env_id: str) -> Spaces:
+class BareSpaces(NamedTuple):
+    """The spaces of what is no Gymnasium environment: one agent in a game, or a dataset."""
+
+    observation_space: Space
+    action_space: Space
+
+
+def describe(env: gymnasium.Env | VectorEnv | BareSpaces, env_id: str) -> Spaces:
     """Return the `Spaces` of an environment, or of one copy in a batch, with no action masks yet."""
     names = _space_names(env)
     if missing := [name for name in names if not isinstance(getattr(env, name, 0), Space)]:

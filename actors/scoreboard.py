@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from brickyard.actors.exploration import Epsilons
 from brickyard.actors.time_step import TimeStep
 from brickyard.core.reports import episode_dtype
+from brickyard.networks.exploration import Epsilons
 
 
 class Scoreboard:

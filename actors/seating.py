@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 from torch import Tensor
 
-from brickyard.actors.exploration import Epsilons
 from brickyard.actors.games import Game, Games
 from brickyard.actors.time_step import TimeStep
 from brickyard.core.blocks import action_column
 from brickyard.core.reports import PoolGame, episode_dtype
 from brickyard.core.spec import RunSpec
+from brickyard.networks.exploration import Epsilons
 from brickyard.networks.policies import Exploration, Policy, Step
 from brickyard.networks.weights import JOINED_AT
 
@@ -79,6 +79,9 @@ class Seating:
             if len(ours) < len(players):
                 self._pool_games.append(PoolGame(self._joined_at[players.max()], game.points(ours)))
             self._seat(players)
+
+    def forget(self, rows: np.ndarray) -> None:
+        """Do nothing, as a game that starts again has new scores of its own."""
 
     def take(self) -> np.ndarray:
         """Return the games that have ended since the last call, oldest first."""

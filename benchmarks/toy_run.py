@@ -12,7 +12,6 @@ import numpy as np
 import torch
 
 from brickyard.actors.actor import Actor
-from brickyard.actors.exploration import Epsilons
 from brickyard.actors.time_step import Seed, TimeStep
 from brickyard.algorithms.inspection import complete
 from brickyard.core.actions import Bounds
@@ -31,6 +30,7 @@ from brickyard.core.spec import RunSpec
 from brickyard.learner.hardware import Hardware
 from brickyard.learner.learner import Learner
 from brickyard.learner.replay_client import ReplayClient
+from brickyard.networks.exploration import Epsilons
 from brickyard.replay_server.server import ReplayServer
 
 ENVS, EPISODE_STEPS = 8, 4
@@ -117,7 +117,7 @@ def toy_data(spec: RunSpec, learner: Learner) -> Iterator[list[Served]]:
     server, client = ReplayServer(spec, 2, time.perf_counter), ReplayClient(learner.version)
     actor = Actor(spec, 3, time.perf_counter, Sides(spec.spaces))
     if not actor.policy.stochastic:
-        actor.epsilons = Epsilons(np.full(ENVS, 0.5), np.ones(ENVS, bool))
+        actor.epsilons = Epsilons.alike(ENVS, 0.5)
     server.set_actors([0])
     weights = Weights(learner.version, learner.weights())
     while True:

@@ -106,6 +106,7 @@ class Algorithm(nn.Module):
     critic_warmup_updates: ClassVar[int] = 0  # after `start_from`, the policy is frozen for this many updates
     pretraining_updates: ClassVar[int] = 0  # on the logs alone, if the run has any, before play begins
     imitation_half_life_updates: ClassVar[int] = 0  # of the weight of `imitation`; with 0 that is never used
+    small_image_decay: ClassVar[float] = 0.0  # the default `learner.weight_decay` with `network.pool_images`
     # Set this if `loss` does the same tensor operations each time. It may then be recorded, and replayed far faster.
     static_step: bool = False
     settings: Any

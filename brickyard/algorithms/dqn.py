@@ -143,6 +143,7 @@ class DQN(Algorithm):
 
     settings_class = DQNSettings
     pretraining_updates, imitation_half_life_updates = 5000, 8000
+    small_image_decay = 1.5  # it meets each image many times, and would learn its noise by heart
     static_step = True
     settings: DQNSettings
     online: nn.Module

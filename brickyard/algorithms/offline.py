@@ -80,7 +80,7 @@ class IQL(BC):
         advantages = settled - self.value(batch.observations)[:, 0]
         value_loss = expectile_loss(advantages, self.settings.expectile)
         cloning = self.cloning_loss(batch, advantage_weights(advantages.detach(), self.settings.sharpness))
-        logs = {"critic_loss": critic_loss, "value_loss": value_loss, "policy_loss": cloning.value, "q_mean": q.mean()}
+        logs = {"q_mean": q.mean(), "critic_loss": critic_loss, "value_loss": value_loss, "policy_loss": cloning.value}
         return Loss(critic_loss + value_loss + cloning.value, cloning.errors, logs)
 
     def after_update(self, updates: int) -> None:

@@ -273,7 +273,7 @@ class PPO(Algorithm):
         ratios = log_ratios.exp()
         policy_loss = -clipped_objective(ratios, batch.advantages, settings.clip_range).mean()
         value_loss, entropy = (values - batch.returns).square().mean(), policy.entropy().mean()
-        logs = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+        logs = {"entropy": entropy, "policy_loss": policy_loss, "value_loss": value_loss}
         with torch.no_grad():
             logs["approx_kl"] = (ratios - 1 - log_ratios).mean()
             logs["clip_fraction"] = ((ratios - 1).abs() > settings.clip_range).float().mean()

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from brickyard.algorithms.base import Algorithm, Loss, SequenceBatch
+from brickyard.algorithms.dqn import DQN
 from brickyard.core.data import Sequences
 from brickyard.core.errors import BadInput
 from brickyard.core.settings import AlgorithmSettings, setting
@@ -75,6 +76,7 @@ class R2D2(Algorithm):
     """
 
     settings_class = R2D2Settings
+    small_image_decay = DQN.small_image_decay
     static_step = True
     settings: R2D2Settings
 

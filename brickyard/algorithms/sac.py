@@ -179,8 +179,9 @@ class SAC(Algorithm):
     def squared_loss(self, q: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         errors = (targets - q) / (self.critics.value_scale.error_unit(q) if self.critics.value_scale else 1)
         loss = (weights * errors.square()).mean()
-        # One unforeseen huge penalty would swamp Adam's moments for thousands of steps.
-        return loss / (loss.detach().sqrt() / LARGE_ERROR).clamp(min=1.0), errors.detach()
+        # One unforeseen huge penalty would swamp Adam's moments for thousands of steps. Only the gradient is damped.
+        damped = loss / (loss.detach().sqrt() / LARGE_ERROR).clamp(min=1.0)
+        return damped + (loss - damped).detach(), errors.detach()
 
     def actor_rows(self, count: int) -> slice:
         """Return which of a batch's samples the actor learns from."""
@@ -196,7 +197,7 @@ class SAC(Algorithm):
         surplus = entropy.detach() - self.settings.target_entropy * self.spec.spaces.actions
 
         q_mean = self.critics.in_rewards(value.detach())
-        logs = {"critic_loss": critic_loss, "q_mean": q_mean, "entropy": entropy, "temperature": temperature}
+        logs = {"q_mean": q_mean, "critic_loss": critic_loss, "entropy": entropy, "temperature": temperature}
         total = critic_loss + actor_loss + self.log_temperature * surplus
         return Loss(total, errors.abs().mean(0), logs)
 

@@ -23,7 +23,7 @@ from brickyard.core.errors import BadInput
 from brickyard.core.settings import NO_SIMULATOR, AtariSettings, EnvSettings, Settings
 from brickyard.core.user_code import SCRIPT, given_what_it_takes, import_object
 from brickyard.reports.evaluation import OTHER_MAX_STEPS
-from brickyard.runs.config import validate
+from brickyard.runs.config import as_a_protocol, validate
 from brickyard.runs.trained_policy import open_policy
 
 Act = Callable[[Any, Any, Any], Any]  # gives an action, from an observation, its mask and its info
@@ -37,9 +37,7 @@ def record(source: str, changes: dict[str, Any], out: Path, trust: bool) -> dict
     minari = import_minari()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise BadInput(f"{out} exists already; --out must be a new or empty folder")
-    if other := next((key for key in changes if key != "seed" and not key.startswith(("env.", "evaluation."))), None):
-        raise BadInput(f"a recording can change only `env` and `evaluation` settings, and not {other}")
-    settings = validate({f"evaluation.{key}" if key.startswith("env.") else key: each for key, each in changes.items()})
+    settings = validate(as_a_protocol(changes, "a recording"))
     env, atari, act, reset = _player(source, settings, trust)
     out.parent.mkdir(parents=True, exist_ok=True)
     with (
@@ -87,7 +85,7 @@ def _player(source: str, settings: Settings, trust: bool) -> tuple[EnvSettings, 
     policy.seed(settings.seed)
     if policy.card.env.id == NO_SIMULATOR:
         raise BadInput("this policy was learnt with no environment, so recording it needs --env")
-    _, uses_masks = policy.expects, bool(policy.card.spaces.masks)  # it gets the environment that it expects
+    policy.knows_its_wrappers, uses_masks = True, bool(policy.card.spaces.masks)
 
     def act(observation: Any, mask: Any, _: Any) -> Any:
         return policy.act(observation, how.epsilon or 0.0, sample=how.sample, mask=mask if uses_masks else None)

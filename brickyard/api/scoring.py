@@ -17,7 +17,7 @@ from brickyard.core.files import replacing
 from brickyard.reports.display import PLAIN_LINE_SECONDS
 from brickyard.reports.evaluation import Episode, play, summarise
 from brickyard.reports.screens import VIDEOS, Window, WindowClosed
-from brickyard.runs.config import flatten, validate
+from brickyard.runs.config import as_a_protocol, flatten, validate
 from brickyard.runs.trained_policy import TrainedPolicy
 
 
@@ -33,10 +33,7 @@ def evaluate(
         raise BadInput(f"--video takes a file that ends in .mp4 or .gif, not {video}")
     policy.allow_environment()
     own = {key: value for key, value in flatten({"evaluation": asdict(policy.card.evaluation)}) if value is not None}
-    changes = {f"evaluation.{key}" if key.startswith("env.") else key: value for key, value in changes.items()}
-    if other := next((key for key in changes if key != "seed" and not key.startswith("evaluation.")), None):
-        raise BadInput(f"an evaluation can change only `env` and `evaluation` settings, and not {other}")
-    settings = validate(own | changes)
+    settings = validate(own | as_a_protocol(changes, "an evaluation"))
     episodes: list[Episode] = []
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())

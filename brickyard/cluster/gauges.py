@@ -1,13 +1,13 @@
 """Exports a run's metrics through Ray, so that Prometheus sees them as `ray_brickyard_NAME{run="..."}`."""
 
+import re
+
 from ray.util.metrics import Gauge
 
 from brickyard.runs.folder import Status
 
 DESCRIPTIONS = {
     "score": "Mean score of the recent episodes of the least exploring environments",
-    "loss": "Mean loss",
-    "q_mean": "Mean Q-value of the actions in the batches",
     "steps": "Agent steps over the whole run",
     "steps_per_second": "Agent steps a second",
     "samples_per_second": "Samples learnt from a second",
@@ -27,10 +27,15 @@ class Gauges:
 
     def __init__(self, run_name: str) -> None:
         self._tags = {"run": run_name}
-        self._gauges = {key: Gauge(f"brickyard_{key}", text, ("run",)) for key, text in DESCRIPTIONS.items()}
+        self._gauges: dict[str, Gauge] = {}
 
     def set(self, status: Status) -> None:
         """Set every gauge from the status. Call it often, as Ray forgets a gauge that is not set for 30 s."""
-        for key, gauge in self._gauges.items():
-            if status[key] is not None:
-                gauge.set(float(status[key]), self._tags)
+        logged = {
+            key: f"Mean {key} over the updates" for key in status["logged"] if re.fullmatch(r"\w+", key, re.ASCII)
+        }
+        for key, text in (logged | DESCRIPTIONS).items():
+            if key not in self._gauges:
+                self._gauges[key] = Gauge(f"brickyard_{key}", text, ("run",))
+            if status.get(key) is not None:
+                self._gauges[key].set(float(status[key]), self._tags)

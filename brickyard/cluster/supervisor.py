@@ -11,7 +11,6 @@ from brickyard.cluster.fleet import Fleet
 from brickyard.cluster.pages import PIECES
 from brickyard.cluster.spare_cpus import smoothed
 from brickyard.cluster.worker import Worker
-from brickyard.core.messages import Standing
 from brickyard.replay_server.pages import Page, pages
 from brickyard.runs.folder import Status
 from brickyard.training.backend import Submit
@@ -151,7 +150,7 @@ class Supervisor:
             while (process := worker.ready) and process.farewell is None and len(process.calls) < QUEUED_CALLS:
                 leave = worker.index not in ranks
                 rank = ranks.get(worker.index, 0)
-                standing = Standing(rank, players, run.totals.steps, run.totals.updates, run.progress)
+                standing = run.standing(rank, players)
                 shards = fleet.shards_of(rank, players)
                 news = None if shards.keys() == process.shards_told else shards
                 process.shards_told = frozenset(shards)

@@ -46,6 +46,7 @@ class Standing(NamedTuple):
     steps: int
     updates: int
     progress: float = 0.0  # the share of the run that is done
+    rewardless_steps: int = 0  # how many of the steps came before the run's first reward
 
 
 class Permit(NamedTuple):

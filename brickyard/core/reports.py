@@ -74,6 +74,7 @@ class ActorReport:
     observation: np.ndarray | None = None  # an observation that it is about to act on, if one was requested
     warnings: list[str] = field(default_factory=list)
     pool_games: list[PoolGame] = field(default_factory=list)
+    was_rewarded: bool = True  # whether it has ever met a reward other than 0
 
 
 @dataclass(frozen=True)

@@ -280,7 +280,7 @@ class LearnerSettings(Section):
     weight_decay: float | None = setting(
         None,
         "Each step of Adam shrinks the weights by this times the learning rate (AdamW). "
-        "Unset: 1.5 for Q-learning with `network.pool_images` on a small image, and else 0.",
+        "Unset: 1.5 for DQN and R2D2 with `network.pool_images` on a small image, and else 0.",
         ge=0,
     )
     max_grad_norm: float = setting(0.0, "Gradients are clipped to this norm. 0 turns clipping off.", ge=0)

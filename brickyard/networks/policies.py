@@ -10,7 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from brickyard.core.errors import NonFinite
+from brickyard.core.messages import Standing
 from brickyard.core.spaces import Spaces
+from brickyard.core.spec import RunSpec
+from brickyard.networks.exploration import Epsilons, epsilon_ladder
 from brickyard.networks.heads import Network, PolicyNetwork
 from brickyard.networks.masking import legal_outputs
 from brickyard.networks.tracing.rows import TracedRows, eagerly
@@ -58,6 +61,13 @@ class Policy:
     def step(self, observations: np.ndarray, state: np.ndarray, exploration: Exploration) -> Step:
         """Choose actions for observations [B, ...], given the recurrent state [B, state_size]."""
         raise NotImplementedError
+
+    def epsilons(self, spec: RunSpec, standing: Standing, rows: int) -> Epsilons:
+        """Return how often each of an actor's rows is to act at random, at this point of a run."""
+        if self.stochastic:
+            return Epsilons.alike(rows)
+        ladder = epsilon_ladder(spec.settings, standing)  # on-policy, not all of `actors.envs` may be in play
+        return Epsilons._make(column.repeat(spec.rows_per_copy)[:rows] for column in ladder)
 
     def best_actions(self, outputs: Tensor) -> Tensor:
         """Return the actions that `step` would choose from these outputs with no exploration, in torch, for export."""

@@ -14,7 +14,7 @@ from brickyard.reports.groups import Group, differing, grouped, protocol_warning
 from brickyard.reports.records import Records, read_runs
 from brickyard.runs.loggers import UNPLOTTED, group_of
 
-TITLES = {"loss": "Loss", "q_mean": "Q-value", "rating": "Rating against past policies"}
+TITLES = {"rating": "Rating against past policies"}
 SHARES = {"learner_waiting": "Learner: learning", "actors_busy": "Actors: playing", "replay_busy": "Replay: busy"}
 
 

@@ -62,8 +62,8 @@ def learning_line(status: Status) -> str:
     parts = [f"{status['updates']:,} updates"]
     if status["loss"] is not None:
         parts += [f"{status['samples_per_second']:,.0f} samples/s", f"loss {status['loss']:.3g}"]
-    if status["q_mean"] is not None:
-        parts.append(f"Q {status['q_mean']:.3g}")
+    if (first := next(iter(status.get("logged", ())), "loss")) != "loss" and status.get(first) is not None:
+        parts.append(f"{first} {status[first]:.3g}")
     if status["weight_lag"] is not None:
         parts.append(f"weight lag {status['weight_lag']:.0f} updates")
     return " | ".join(parts)

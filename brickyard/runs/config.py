@@ -97,6 +97,13 @@ def from_options(**options: Any) -> dict[str, Any]:
     return {SHORTHANDS.get(name, name): value for name, value in options.items() if value is not None}
 
 
+def as_a_protocol(changes: Mapping[str, Any], what: str) -> dict[str, Any]:
+    """Return the changes with which `what` plays a finished policy. Those of `env` become its `evaluation.env`."""
+    if other := next((key for key in changes if key != "seed" and not key.startswith(("env.", "evaluation."))), None):
+        raise BadInput(f"{what} can change only `env` and `evaluation` settings, and not {other}")
+    return {f"evaluation.{key}" if key.startswith("env.") else key: value for key, value in changes.items()}
+
+
 def read_config(source: str | Path, changes: Mapping[str, Any]) -> Config:
     """Read a preset or a file, apply `changes`, and return the checked settings for each kind of observation.
 

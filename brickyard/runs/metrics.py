@@ -36,6 +36,7 @@ class Totals:
     stale_priorities: int = 0
     incarnations: int = 0  # workers ever started; with the seed, this is the run's random state
     solved_score: float | None = None  # what the evaluation that ended the run gave
+    rewardless_steps: int = 0  # those before the first reward
     lowest_score: float | None = None  # of all the training episodes
     recent_episodes: list[Recent] = field(default_factory=list)  # the low-epsilon ones, newest last
 
@@ -105,6 +106,7 @@ class MetricsAggregator:
         self._window = Window(totals.seconds)
         self._shards: dict[int, TableReport] = {}
         self._last_known: dict[str, Any] = {}
+        self.logged: list[str] = []  # the names of the values that the algorithm logs
         self.rating: float | None = None  # the latest against the pool, in self-play
 
     def add_actor(self, report: ActorReport) -> None:
@@ -121,6 +123,8 @@ class MetricsAggregator:
             totals.episodes += len(episodes)
             window.episodes += len(episodes)
             window.length_sum += int(episodes["length"].sum())
+        if totals.rewardless_steps == totals.steps and not report.was_rewarded:
+            totals.rewardless_steps += report.steps
         totals.steps += report.steps
         window.steps += report.steps
         window.epsilon_sum += report.steps * float(report.epsilons.sum()) / len(report.epsilons)
@@ -139,6 +143,7 @@ class MetricsAggregator:
             counters.samples += report.samples
         for name, value in report.sums.items():
             self._window.sums[name] += value
+        self.logged = list(report.sums) or self.logged
         if "rating" in report.sums:
             self.rating = report.sums["rating"] / report.updates
         self._window.add_times("learner", report.times)
@@ -175,7 +180,7 @@ class MetricsAggregator:
         learner_busy = None if learning is None or decoding is None else learning + decoding
         means = {
             "loss": None,
-            "q_mean": None,
+            "q_mean": None,  # every line of metrics.jsonl has this key, whatever the algorithm logs
             **{name: value / window.updates for name, value in window.sums.items()},
             "episode_length": _ratio(window.length_sum, window.episodes),
             "epsilon": _ratio(window.epsilon_sum, window.steps),

@@ -55,7 +55,7 @@ class TrainedPolicy:
             channels_last(self.network)
         self._random = np.random.default_rng()
         self.allow_environment: Callable[[], None] = lambda: None  # raises if its modules are not trusted
-        self._wrappers_known = not (card.env.wrappers or card.spaces.wrappers)
+        self.knows_its_wrappers = not (card.env.wrappers or card.spaces.wrappers)
         self._agents: dict[str, TrainedPolicy] = {}
         self.reset()
 
@@ -65,7 +65,7 @@ class TrainedPolicy:
     @property
     def expects(self) -> str:
         """A description of the observations that `act` takes. Reading it turns off the warning about wrappers."""
-        self._wrappers_known = True
+        self.knows_its_wrappers = True
         return self._expected
 
     @property
@@ -81,7 +81,7 @@ class TrainedPolicy:
         from brickyard.actors.single import make_single  # acting needs no Gymnasium
 
         self.allow_environment()
-        self._wrappers_known = True
+        self.knows_its_wrappers = True
         return make_single(self.card.env, self.card.atari, kwargs)
 
     def reset(self, ended: Any = None) -> None:
@@ -114,7 +114,7 @@ class TrainedPolicy:
         if name not in self._agents:
             index, own = agents.policy_of[agents.names.index(name)], copy.copy(self)
             own.card, own.policy = replace(self.card, spaces=agents.spaces[index]), as_if_alone(self.policy, index)
-            own._agents, own._wrappers_known = {}, True
+            own._agents, own.knows_its_wrappers = {}, True
             own.reset()
             self._agents[name] = own
         return self._agents[name]
@@ -209,7 +209,7 @@ class TrainedPolicy:
     def _frames(self, spaces: Spaces, observation: Any, mask: Any, rows: Rows = ()) -> np.ndarray:
         """Check an observation and its mask, or a batch of so many `rows`, and return them in the networks' form."""
         plain = self.card.spaces.unmasked
-        if not self._wrappers_known:
+        if not self.knows_its_wrappers:
             warnings.warn(f"this policy expects {self.expects}; policy.make_env() builds that", stacklevel=3)
         try:
             frame = plain.as_array(observation, rows)

@@ -28,7 +28,7 @@ def with_the_datasets_env(settings: Settings, source: str | None, changes: Mappi
     """Add the dataset's own environment to the `changes`, unless the user has named one."""
     if not settings.data:
         if not settings.env.id:
-            raise BadInput(f"{settings.algorithm.name} learns from logs, so it needs --data")
+            raise _needs_data(settings)
         return changes
     if "env.id" in changes or (settings.env.id and source and source not in presets()):
         return changes
@@ -41,7 +41,7 @@ def with_logs(spec: RunSpec, step_bytes: int, resuming: bool) -> tuple[RunSpec, 
     """Decide whether the learner draws from logs, and refuse logs that do not fit the run or the memory."""
     settings, name = spec.settings, spec.settings.algorithm.name
     if spec.is_offline and not settings.data:
-        raise BadInput(f"{name} learns from logs, so it needs --data")
+        raise _needs_data(settings)
     if spec.is_offline and (settings.steps or settings.episodes):
         raise BadInput(f"{name} plays no steps and no episodes, so its limit is --updates or --minutes")
     if settings.env.id == NO_SIMULATOR and not spec.is_offline:
@@ -71,6 +71,10 @@ def with_logs(spec: RunSpec, step_bytes: int, resuming: bool) -> tuple[RunSpec, 
     evaluation = replace(settings.evaluation, every_steps=0, at_end=False)
     note = Notice("note", "there is no environment to evaluate on; --env names one")
     return _drawing(replace(spec, settings=replace(spec.settings, evaluation=evaluation))), [note]
+
+
+def _needs_data(settings: Settings) -> BadInput:
+    return BadInput(f"{settings.algorithm.name} learns from logs, so it needs --data")
 
 
 def _drawing(spec: RunSpec) -> RunSpec:

@@ -12,7 +12,7 @@ from brickyard.algorithms.ppo import PPOSettings
 from brickyard.algorithms.registry import find_algorithm
 from brickyard.core.data import Episodes
 from brickyard.core.errors import BadInput
-from brickyard.core.settings import MAX_ROWS, Settings
+from brickyard.core.settings import Settings
 from brickyard.core.spec import RunSpec
 from brickyard.reports.matches import find_opponent
 from brickyard.training.notices import Notice
@@ -40,8 +40,7 @@ def fit_to_game(spec: RunSpec, games: Games) -> tuple[RunSpec, list[Notice]]:
         raise BadInput(
             "env.action_scale cannot be set for several agents; give their actions the bounds that they need"
         )
-    if settings.actors.envs * len(agents.names) > MAX_ROWS:
-        raise BadInput(f"actors.envs times the game's {len(agents.names):,} agents must be at most {MAX_ROWS:,}")
+    games.rows_of(settings.actors.envs)
     if (size := settings.agents.pool_size) is None:
         size = POOL_SIZE if len(agents.names) > 1 and compete(games) else 0
     elif size and len(agents.names) < 2:

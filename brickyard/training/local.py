@@ -10,7 +10,7 @@ import torch
 from brickyard.actors.actor import Actor
 from brickyard.core.errors import EnvironmentLost
 from brickyard.core.heap import reuse_freed_memory
-from brickyard.core.messages import Standing, Weights
+from brickyard.core.messages import Weights
 from brickyard.learner.hardware import choose_hardware, cpu_threads, without_denormals
 from brickyard.learner.learner import Learner
 from brickyard.learner.replay_client import ReplayClient
@@ -120,12 +120,11 @@ class LocalBackend:
 
         The learner has just used up its credit, so the rate limiter is not pausing any actor.
         """
-        totals, progress = self._run.totals, self._run.progress
         for index, actor in enumerate(self._actors):
             if actor.outbox_steps or actor.version != self._weights.version or not actor.can_play:
                 self._deliver(index)
             if actor.can_play:
-                actor.stand(Standing(index, len(self._actors), totals.steps, totals.updates, progress))
+                actor.stand(self._run.standing(index, len(self._actors)))
                 actor.step()
 
     def _deliver(self, index: int) -> None:

@@ -15,6 +15,7 @@ from brickyard.actors.opening import make_environments
 from brickyard.actors.seeding import seeded_globals
 from brickyard.actors.time_step import Environments
 from brickyard.algorithms.inspection import complete
+from brickyard.algorithms.registry import find_algorithm
 from brickyard.core.blocks import Block, concatenate
 from brickyard.core.data import Episodes, Queued, Rollouts, Sequences, Transitions
 from brickyard.core.errors import BadInput
@@ -37,7 +38,6 @@ from brickyard.training.resources import can_fork_workers
 from brickyard.training.trial import play_at_random
 
 REPLAY_SHARE_OF_MEMORY = 0.7
-SMALL_IMAGE_DECAY = 1.5
 MOST_SINGLE_COPIES, MOST_BLOCK_BYTES = 1024, 10**9
 ACTOR_PROCESS_BYTES = 120_000_000 if can_fork_workers() else 400_000_000  # a forked one shares its imports
 TAKEN_WITH_WEIGHTS = (
@@ -199,11 +199,8 @@ def _fit(settings: Settings, spaces: Spaces, resuming: bool) -> Settings:
         if not resuming:  # the weights mean nothing without the layers that they were learnt with
             card = read_policy(path)[0]
             taken = TAKEN_WITH_WEIGHTS + ("mlp_widths", "mlp_activation") * is_a_clone(card)
-            if not is_a_clone(card) or settings.algorithm.name not in (
-                "dqn",
-                "sac",
-                "xqc",
-            ):  # which only learn from its play
+            learns_from_its_play = is_a_clone(card) and find_algorithm(settings.algorithm.name).pretraining_updates
+            if not learns_from_its_play:
                 network = replace(network, **{name: getattr(card.network, name) for name in taken})
     if settings.stop_when_solved and settings.stop_at_score is None and (known := find_spec(settings.env.id)):
         settings = replace(settings, stop_at_score=known.reward_threshold)
@@ -211,13 +208,13 @@ def _fit(settings: Settings, spaces: Spaces, resuming: bool) -> Settings:
 
 
 def _with_weight_decay(spec: RunSpec) -> RunSpec:
-    """Settle `learner.weight_decay`. Q-learning meets each image many times, and would learn its noise by heart."""
+    """Settle `learner.weight_decay`. An algorithm may ask for some where it sees a small image."""
     settings, network = spec.settings, spec.settings.network
     if settings.learner.weight_decay is not None:
         return spec
     has_images = any(own.images for own in (spec.spaces.agents.spaces if spec.spaces.agents else [spec.spaces]))
     is_pooled = has_images and network.torso == "mlp" and network.image_encoders and network.pool_images
-    decay = SMALL_IMAGE_DECAY if is_pooled and spec.policy_outputs == "q_values" else 0.0
+    decay = find_algorithm(settings.algorithm.name).small_image_decay * is_pooled
     return replace(spec, settings=replace(settings, learner=replace(settings.learner, weight_decay=decay)))
 
 

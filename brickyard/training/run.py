@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from brickyard.core.messages import Standing
 from brickyard.core.reports import ActorReport, LearnerReport, PoolGame, ReplayReport
 from brickyard.core.settings import Settings
 from brickyard.core.spec import RunSpec
@@ -72,7 +73,7 @@ class Run:
         self.relay: Callable[[Status], None] = lambda status: None  # lets a back end publish each status too
         self.on_metrics: Callable[[Status], None] = lambda line: None
         self.checkpointed_at = 0.0
-        self._standing = initial.checkpoint and (initial.checkpoint.path.name, initial.checkpoint.totals.steps)
+        self._last_checkpoint = initial.checkpoint and (initial.checkpoint.path.name, initial.checkpoint.totals.steps)
         self._last_policy: Snapshot | None = None
         self._held_out: Status = {}
         self._pool_games: list[PoolGame] = []
@@ -217,6 +218,10 @@ class Run:
     def progress(self) -> float:
         return progress(self.settings, self.totals)
 
+    def standing(self, rank: int, actors: int) -> Standing:
+        totals = self.totals
+        return Standing(rank, actors, totals.steps, totals.updates, self.progress, totals.rewardless_steps)
+
     @property
     def has_played(self) -> bool:
         return self._clock_origin is not None
@@ -235,7 +240,7 @@ class Run:
                 path = write_checkpoint(self.folder.checkpoints, spec, totals, sizes, learner_state, shards)
             finally:
                 self._checkpoint_due_at = time.monotonic() + period
-            self.checkpointed_at, self._standing = time.monotonic(), (path.name, totals.steps)
+            self.checkpointed_at, self._last_checkpoint = time.monotonic(), (path.name, totals.steps)
             took = round(self.checkpointed_at - start, 2)
             self.event("checkpoint", f"checkpoint {path.name} at {totals.steps:,} steps", took_seconds=took)
 
@@ -247,9 +252,9 @@ class Run:
     @property
     def what_stands(self) -> str:
         """A phrase for messages that names the last checkpoint, from which a resume would start."""
-        if not self._standing:
+        if not self._last_checkpoint:
             return "the run has no checkpoint"
-        return "checkpoint {}, at {:,} steps, stands".format(*self._standing)
+        return "checkpoint {}, at {:,} steps, stands".format(*self._last_checkpoint)
 
     @property
     def policy_due(self) -> bool:
@@ -355,6 +360,7 @@ class Run:
             "most_actors": self.machine.most_actors if self.machine else None,
             "replay_capacity": settings.replay.capacity,
             "limits": {unit: getattr(settings, unit) for unit in (*LIMITS, "stop_at_score")},
+            "logged": self._aggregator.logged,
             "workers": self._workers,
         }
         self.logger.status(status)

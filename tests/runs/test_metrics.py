@@ -1,6 +1,9 @@
+import numpy as np
 import pytest
 
-from brickyard.runs.metrics import bottleneck
+from brickyard.core.reports import ActorReport, episode_dtype
+from brickyard.core.settings import MetricsSettings
+from brickyard.runs.metrics import MetricsAggregator, Totals, bottleneck
 
 
 @pytest.mark.parametrize(
@@ -16,3 +19,11 @@ from brickyard.runs.metrics import bottleneck
 )
 def test_the_bottleneck(actors, replay, learner, named):
     assert bottleneck(actors, replay, learner) == named
+
+
+def test_steps_are_rewardless_only_until_any_actor_has_met_a_reward():
+    aggregator = MetricsAggregator(Totals(), MetricsSettings())
+    for steps, was_rewarded in (3, False), (4, False), (5, True), (6, False):
+        report = ActorReport({}, steps, np.zeros(0, episode_dtype(0)), np.ones(1), None, 0, was_rewarded=was_rewarded)
+        aggregator.add_actor(report)
+    assert (aggregator.totals.rewardless_steps, aggregator.totals.steps) == (7, 18)

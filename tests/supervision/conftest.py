@@ -9,7 +9,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from brickyard.actors.exploration import epsilon_ladder
 from brickyard.cluster import fleet, supervisor, worker
 from brickyard.cluster.controls import Location
 from brickyard.cluster.pages import split
@@ -17,6 +16,7 @@ from brickyard.core.errors import WorkerLost, WorkerRaised
 from brickyard.core.messages import Version
 from brickyard.core.reports import ActorReport, LearnerReport, ReplayReport, TableReport, episode_dtype
 from brickyard.core.user_code import our_fingerprint
+from brickyard.networks.exploration import epsilon_ladder
 from brickyard.networks.weights import serialise
 from brickyard.runs.folder import RunFolder
 from brickyard.training import background_tasks, loop, run

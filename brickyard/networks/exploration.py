@@ -11,10 +11,14 @@ MOST_SHOWN = 1024
 
 
 class Epsilons(NamedTuple):
-    """The epsilons of one actor's E environments."""
+    """The chance of a random action in each of one actor's rows."""
 
-    values: np.ndarray  # [E]
-    scored: np.ndarray  # [E] whether the environment's episodes count towards the run's score
+    values: np.ndarray  # [rows]
+    scored: np.ndarray  # [rows] whether the row's episodes count towards the run's score
+
+    @classmethod
+    def alike(cls, rows: int, value: float = 0.0) -> "Epsilons":
+        return cls(np.full(rows, value), np.ones(rows, bool))
 
     @property
     def shown(self) -> np.ndarray:
@@ -33,15 +37,20 @@ def fall_left(settings: Settings, steps: int, updates: int) -> float:
 
 
 def epsilon_ladder(settings: Settings, standing: Standing) -> Epsilons:
-    """Return an actor's current epsilons.
+    """Return the current epsilons of an actor's environments.
 
     Each actor takes every `actors`-th rung, so that losing one actor loses neither end of the ladder. Only the least
     exploring quarter of all environments counts towards the score, unless they all have the same epsilon.
+
+    Until a reward is met there is nothing to learn, and a greedy policy is mostly stuck. So the more exploring half
+    begins its decay only then. The other half does not wait, since some rewards come only of keeping to one action.
     """
     base, alpha, envs = settings.exploration.epsilon_base, settings.exploration.epsilon_alpha, settings.actors.envs
-    rank, actors, steps, updates, _ = standing
-    top = actors * envs - 1
-    mine = rank + actors * np.arange(envs)
-    final = base ** (1 + alpha * mine / max(top, 1))
-    all_alike = alpha == 0 or base in (0, 1)
-    return Epsilons(final + (1 - final) * fall_left(settings, steps, updates), (mine >= 0.75 * top) | all_alike)
+    top = standing.actors * envs - 1
+    mine = standing.rank + standing.actors * np.arange(envs)
+    final, all_alike = base ** (1 + alpha * mine / max(top, 1)), alpha == 0 or base in (0, 1)
+    left, delayed = (
+        fall_left(settings, standing.steps - waited, standing.updates) for waited in (0, standing.rewardless_steps)
+    )
+    lefts = left if all_alike else np.where(mine < top / 2, delayed, left)
+    return Epsilons(final + (1 - final) * lefts, (mine >= 0.75 * top) | all_alike)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from brickyard.actors.exploration import epsilon_ladder
 from brickyard.core.messages import Standing
+from brickyard.networks.exploration import epsilon_ladder
 from brickyard.runs.config import load_settings, validate
 
 
@@ -35,3 +35,10 @@ def test_nature_dqn_has_one_epsilon_and_every_game_counts(steps, epsilon):
     part = epsilon_ladder(load_settings("dqn", {}, "pixels"), Standing(1, 3, steps, 0))
     np.testing.assert_allclose(part.values, epsilon)
     assert part.scored.all()
+
+
+def test_half_of_the_ladder_begins_to_fall_only_with_the_first_reward():
+    def epsilons(steps, rewardless):
+        return epsilon_ladder(halving(envs=2), Standing(0, 1, steps, 0, rewardless_steps=rewardless)).values.tolist()
+
+    assert [epsilons(900, 900), epsilons(950, 900), epsilons(1000, 900)] == [[each, 2**-8] for each in (1, 0.75, 0.5)]
