@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
+import torch
 
 from brickyard.actors.block_builder import BlockBuilder
 from brickyard.actors.schedules import make_schedule
@@ -27,9 +28,11 @@ PROGRESS_STEP = 0.001
 
 
 def acting_policy(algorithm: Algorithm) -> Policy:
-    """Return an algorithm's policy, with a trace if it may have one."""
-    policy = algorithm.eval().make_policy()
-    if algorithm.is_static and algorithm.spec.settings.learner.trace:
+    """Return an algorithm's policy, on the GPU or with a trace if it may be."""
+    policy, settings = algorithm.eval().make_policy(), algorithm.spec.settings
+    if settings.actors_use_the_gpu and torch.cuda.is_available():
+        policy.use_the_gpu(algorithm.is_static and settings.learner.cuda_graph)
+    elif algorithm.is_static and settings.learner.trace:
         policy.use_a_trace()
     return policy
 
@@ -86,6 +89,8 @@ class Actor:
         self._told_progress: float | None = None
         self._outbox: list[Block] = []
         self._warnings: list[str] = []
+        if settings.actors.device == "cuda" and not (settings.actors_use_the_gpu and torch.cuda.is_available()):
+            self.warn("actors.device is cuda, but the learner has no GPU to share, so the actors use their CPUs")
         self.stopwatch = Stopwatch(clock)
 
     @property

@@ -4,20 +4,17 @@ The actor is compared with the bare emulator, and the learner with this CPU's sp
 """
 
 import time
-from collections.abc import Callable
 
-import ale_py
 import numpy as np
 import torch
 import typer
-from ale_py import roms
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.speed.emulator import bare_emulator
 from benchmarks.speed.learner_alone import our_rate, plain_dqn
 from benchmarks.speed.recording import BREAKOUT, draw, filled_server, recorded, unpacked
 from benchmarks.speed.timing import rate, rates
 from brickyard.actors.actor import Actor
-from brickyard.actors.atari import FRAMES_PER_STEP
 from brickyard.actors.opening import make_environments
 from brickyard.core.messages import PriorityUpdate, Standing
 from brickyard.core.settings import LearnerSettings, ReplaySettings, Settings
@@ -32,24 +29,6 @@ RANDOM = np.random.default_rng(0)
 
 def show(part: str, value: float, unit: str, limit: float | None = None) -> None:
     print(f"{part:<46}{value:>11,.0f} {unit:<11}{f'{value / limit:.0%} of its limit' if limit else ''}", flush=True)
-
-
-def bare_emulator() -> Callable[[], int]:
-    """Return a function that plays Breakout in steps of 4 frames, without ever reading the screen."""
-    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    game = ale_py.ALEInterface()
-    game.setInt("frame_skip", FRAMES_PER_STEP)
-    game.loadROM(str(roms.get_rom_path("breakout")))
-    actions = game.getMinimalActionSet()
-
-    def play() -> int:
-        for choice in RANDOM.integers(len(actions), size=100):
-            game.act(actions[choice])
-            if game.game_over():
-                game.reset_game()
-        return 100
-
-    return play
 
 
 def acting(seconds: float) -> None:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
+from torch.nn import functional
 
 from brickyard import (
     Algorithm,
@@ -30,6 +31,7 @@ from brickyard import (
 
 SCALE_DECAY = 0.9  # how much earlier updates count in the returns' mean and spread
 TINY = 1e-8
+REVIEWED_ROWS = 2048  # at a time, at most: more do not fit in a CPU's cache
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,12 @@ def sequences(last: Tensor, most_steps: int) -> tuple[Tensor, Tensor]:
     return starts, starts.diff(append=torch.tensor([len(last)]))
 
 
+def shuffled(last: Tensor, most_steps: int) -> Tensor:
+    """Return the rows in an order that keeps each of their `sequences` together, and is otherwise random."""
+    starts, lengths = sequences(last, most_steps)
+    return torch.randperm(len(starts)).repeat_interleave(lengths).argsort(stable=True)
+
+
 class PPO(Algorithm):
     """Proximal policy optimisation for any kind of action, built from a `RunSpec`.
 
@@ -147,6 +155,7 @@ class PPO(Algorithm):
             )
         network = spec.settings.network
         self.online = PolicyNetwork(network, spec.spaces, spec.reference, self.settings.memory_size)
+        self.most_sequences = 0  # in a minibatch on a GPU
         self.shared = self.settings.shared_torso or self.settings.memory_size > 0
         if self.shared:
             self.critic: nn.Module = nn.Linear(self.online.head.in_features, 1)
@@ -171,25 +180,30 @@ class PPO(Algorithm):
             size = full // parts
             parts = -(-len(data) // size)
             full = parts * size
-        if states is None:
-            for _ in range(self.settings.epochs):
-                order = torch.randperm(len(data)).repeat(-(-full // len(data)))[:full]
-                dealt = (
-                    each.tensor_split(parts)
-                    for each in (order, *(column.index_select(0, order.to(column.device)) for column in columns))
-                )
-                for rows, *others in zip(*dealt, strict=True):
-                    yield Minibatch(data.observations(rows), *others)
-            return
-        starts, lengths = sequences(data.last.cpu(), self.settings.sequence_steps)
         for _ in range(self.settings.epochs):
-            for chosen in torch.randperm(len(starts)).tensor_split(min(parts, len(starts))):
-                steps = torch.arange(int(lengths[chosen].max()))
-                real = steps < lengths[chosen, None]
-                rows = (starts[chosen, None] + steps)[real]
-                places = real.flatten().nonzero()[:, 0], real.flatten().cumsum(0).view_as(real) - 1
-                memory = states[starts[chosen]], *(each.to(states.device) for each in places)
-                yield RecurrentMinibatch._make([data.observations(rows), *(each[rows] for each in columns), *memory])
+            order = (
+                torch.randperm(len(data)) if states is None else shuffled(data.last.cpu(), self.settings.sequence_steps)
+            )
+            order = order.repeat(-(-full // len(data)))[:full]
+            dealt = (
+                each.tensor_split(parts)
+                for each in (order, *(column.index_select(0, order.to(column.device)) for column in columns))
+            )
+            for rows, *others in zip(*dealt, strict=True):
+                batch = Minibatch(data.observations(rows), *others)
+                yield batch if states is None else RecurrentMinibatch(*batch, *self.in_sequences(rows, data, states))
+
+    def in_sequences(self, rows: Tensor, data: Trajectories, states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Lay a minibatch's rows out in a grid of sequences, as the last three fields of a `RecurrentMinibatch`."""
+        most_steps = self.settings.sequence_steps
+        starts, lengths = sequences(data.last.cpu()[rows] | (rows.roll(-1) != rows + 1), most_steps)
+        if not states.is_cpu:  # a CUDA graph needs one shape, so the grid has room to spare, and never shrinks
+            if len(starts) > self.most_sequences:
+                self.most_sequences = min(4 * len(starts), len(rows))
+            starts, lengths = (functional.pad(each, (0, self.most_sequences - len(each))) for each in (starts, lengths))
+        real = torch.arange(int(lengths.max()) if states.is_cpu else most_steps) < lengths[:, None]
+        places = real.flatten().nonzero()[:, 0], real.flatten().cumsum(0).view_as(real) - 1
+        return states[rows[starts]], places[0].to(states.device), places[1].to(states.device)
 
     @torch.no_grad()
     def review(self, data: Trajectories) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
@@ -198,7 +212,7 @@ class PPO(Algorithm):
         Return the actions' log-probabilities, the standardised values and those of the next observations, [N] each, and
         the LSTM's state before each step, or None if there is no LSTM.
         """
-        size, log_probs, values = max(self.spec.settings.learner.batch_size, 256), [], []
+        size, log_probs, values = min(max(self.spec.settings.learner.batch_size, 256), REVIEWED_ROWS), [], []
         chunks, before, after = torch.arange(len(data)).split(size), None, None
         memory: list[Tensor] = []  # the features with the LSTM's outputs, if there is one
         if self.settings.memory_size:

@@ -17,6 +17,7 @@ class Location:
     node: str
     pid: int
     code: int  # the fingerprint of the Brickyard that it runs
+    gpus: str = ""  # its CUDA_VISIBLE_DEVICES
 
 
 @dataclass(frozen=True)

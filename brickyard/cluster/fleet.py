@@ -78,10 +78,10 @@ class Fleet:
 
         The learner is placed first, so that actors cannot take the CPU that it needs.
         """
-        has_room = self.learner.placed or self._placement.has_room_for_all
+        has_room = self.learner.placed or self._placement.need_not_wait
         self.actors += [Worker("actor", index) for index in range(len(self.actors), actors)]
         for worker in self.actors:
-            unwanted = worker.index >= actors and not worker.ready
+            unwanted = (worker.index >= actors and not worker.ready) or self._is_on_another_gpu(worker)
             if worker.process and (unwanted or not (worker.placed or has_room)):
                 self.dismiss(worker)
         while len(self.actors) > actors and not self.actors[-1].process:
@@ -138,6 +138,12 @@ class Fleet:
         spec = self._run.spec
         return spec.build_seconds * (1 if spec.batched else spec.data.most_in_play(spec.settings.actors.envs))
 
+    def _is_on_another_gpu(self, actor: Worker) -> bool:
+        """Return whether an actor is on a GPU that the learner has left, and that Ray may now give to others."""
+        ours, theirs = (process and process.location for process in (actor.process, self.learner.process))
+        is_apart = ours and theirs and (ours.node_id, ours.gpus) != (theirs.node_id, theirs.gpus)
+        return self._placement.actors_share_gpu and bool(is_apart)
+
     def _release(self, worker: Worker, process: Process) -> None:
         """End a process. An actor first closes its environments, which may hold a licence or a process."""
         if worker.role == "actor" and process.startup:
@@ -158,7 +164,7 @@ class Fleet:
     def _create(self, worker: Worker) -> None:
         incarnation = self._run.next_incarnation()
         home = self.learner.process.location if self.learner.process else None
-        handle = self._placement.create(worker, self._name, incarnation, home.node_id if home else None)
+        handle = self._placement.create(worker, self._name, incarnation, home)
         worker.process = Process(handle, incarnation, deque([handle.locate.remote()]))
 
     def _collect(self, worker: Worker, process: Process, now: float) -> None:
@@ -217,7 +223,7 @@ class Fleet:
         """Yield the steps that make a process ready. Each is a list of calls, or a read, to wait for."""
         run, handle, checkpoint = self._run, process.handle, self._run.initial.checkpoint
         if worker.role == "actor":
-            yield [handle.start.remote(run.spec, process.incarnation)]
+            yield [handle.start.remote(self._placement.equip(run.spec), process.incarnation)]
             return
         if worker.restarts:
             checkpoint = yield from self._read(lambda: latest_checkpoint(run.folder.checkpoints, run.warn))
@@ -226,7 +232,7 @@ class Fleet:
         )
         if worker.role == "learner":
             state = (yield from self._read(checkpoint.learner_state)) if checkpoint else run.initial.state
-            spec = self._placement.equip_learner(run.spec)
+            spec = self._placement.equip(run.spec)
             yield [handle.start.remote(spec, process.incarnation, state, run.initial.weights, run.initial.logs)]
             return
         yield [handle.start.remote(run.spec, process.incarnation)]
@@ -279,11 +285,13 @@ class Fleet:
         A slow start looks like a lack of room, so only a cluster that is too small as a whole is reported at once.
         """
         waits = [now - w.process.heard_at for w in self.actors if w.process and not w.placed]
-        if not waits or not self._placement.lacking("actor"):
+        is_bound = self._placement.actors_share_gpu and self._placement.wants("actor")  # to the learner's node
+        if not waits or not (is_bound or self._placement.lacking("actor")):
             return None
         surplus = min(len(waits), len(self.actors) - self._placement.most_actors())
         waiting = max(surplus, sum(wait > SLOW_START_SECONDS for wait in waits))
-        return f"{waiting} of {len(self.actors)} actors wait for 1 CPU each" if waiting > 0 else None
+        where = " on the learner's node, as actors.device is cuda" if is_bound else ""
+        return f"{waiting} of {len(self.actors)} actors wait for 1 CPU each{where}" if waiting > 0 else None
 
     def _place_learner(self, now: float) -> str | None:
         """Return a complaint if the learner is overdue, and dismiss an actor if that would make room for it."""

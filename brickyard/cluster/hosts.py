@@ -17,7 +17,7 @@ from brickyard.core import stalls
 from brickyard.core.errors import BadInput
 from brickyard.core.heap import release_free_memory
 from brickyard.core.messages import InsertReply, NotYet, SampleRequest, Served, Version
-from brickyard.core.process_variables import NO_GPUS
+from brickyard.core.process_variables import VISIBLE_GPUS
 from brickyard.core.reports import ActorReport, LearnerReport, ReplayReport, Times
 from brickyard.core.spec import RunSpec
 from brickyard.core.user_code import our_fingerprint
@@ -37,10 +37,11 @@ def _break_off(stall: stalls.Stall) -> None:
 class Host:
     """Gives every role's Ray actor its name, its location, its CPU times and its log."""
 
-    def __init__(self, title: str, code_location: CodeLocation, hide_gpus: bool) -> None:
+    def __init__(self, title: str, code_location: CodeLocation, gpus: str | None) -> None:
+        """Unless `gpus` is None, the worker sees only the GPUs that it lists."""
         # Ray lets a worker see all of its node's GPUs. They can be hidden only before torch or a user's code runs.
-        if hide_gpus:
-            os.environ.update(NO_GPUS)
+        if gpus is not None:
+            os.environ[VISIBLE_GPUS] = gpus
         self._title = title
         self._logged_at = time.monotonic()
         self._cpu_seconds: float | None = None
@@ -52,7 +53,7 @@ class Host:
 
     def locate(self) -> Location:
         node_id = ray.get_runtime_context().get_node_id()
-        return Location(node_id, ray.util.get_node_ip_address(), os.getpid(), CODE)
+        return Location(node_id, ray.util.get_node_ip_address(), os.getpid(), CODE, os.environ.get(VISIBLE_GPUS, ""))
 
     def _add_cpu_time(self, times: Times) -> None:
         """Add the CPU time of this process, and of its node, since the last report. Starting up does not count."""
@@ -111,7 +112,7 @@ class Actor(Host):
         torch.set_num_threads(1)
         if self.loop.actor.policy.is_traced:
             compile_trace_kernels(backward=False)
-        if spec.settings.actors.envs >= SPARSE_FROM_SAMPLES:
+        if spec.settings.actors.envs >= SPARSE_FROM_SAMPLES and not spec.settings.actors_use_the_gpu:
             with torch.no_grad():
                 compile_kernels(self.loop.actor.policy.network)
         choose_kernels_by_timing(self.loop.actor.policy.network)

@@ -4,7 +4,6 @@ import time
 from typing import Any
 
 import ray
-import torch
 
 from brickyard.cluster.controls import LearnerControl, Shards
 from brickyard.cluster.shard_calls import NoAnswer, ShardCalls
@@ -31,7 +30,6 @@ class LearnerLoop:
     def __init__(self, spec: RunSpec, incarnation: int, *start: bytes | None) -> None:
         """`start` has the arguments of `Learner.begin`."""
         self._settings = spec.settings
-        torch.backends.cudnn.benchmark = True
         self._random = spec.random(incarnation)
         hardware = choose_hardware(spec.settings, reserved=bool(ray.get_gpu_ids()))
         self.learner = Learner(spec, hardware, incarnation, time.perf_counter)

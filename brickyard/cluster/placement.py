@@ -8,6 +8,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from brickyard.cluster import hosts, queue_host
 from brickyard.cluster.connection import Cluster, autoscaler_brings_a_gpu
+from brickyard.cluster.controls import Location
 from brickyard.cluster.fork_server import RAY_LEAVES_GPUS_VISIBLE
 from brickyard.cluster.gpus import cuda_gpus
 from brickyard.cluster.shipping import CodeLocation
@@ -47,34 +48,40 @@ class Placement:
         # An autoscaler would never start a kind of node that declares no memory for a learner that asks for some.
         if not self.can_host("learner"):
             del self.needs["learner"]["memory"]
-        self.has_room_for_all = bool(cluster.own_cpus)
+        self.actors_share_gpu = bool(gpus) and settings.actors_use_the_gpu
+        self.need_not_wait = bool(cluster.own_cpus) and not self.actors_share_gpu  # for the learner to be placed
         if cluster.own_cpus:  # nothing else competes for this Ray, and any number of actors must fit on it
             self.needs = {"learner": {"GPU": gpus}, "replay": {}, "actor": {}}
 
-    def create(self, worker: Worker, run_name: str, incarnation: int, learner_node_id: str | None) -> Any:
-        """Create the worker's Ray actor and return its handle. Ray starts it once there is room."""
+    def create(self, worker: Worker, run_name: str, incarnation: int, home: Location | None) -> Any:
+        """Create the worker's Ray actor and return its handle. Ray starts it once there is room.
+
+        `home` is where the learner is.
+        """
         needs = self.needs[worker.role]
         strategy: Any = "SPREAD" if worker.role == "actor" else "DEFAULT"
-        if worker.role == "replay" and learner_node_id:
-            strategy = NodeAffinitySchedulingStrategy(learner_node_id, soft=False)  # Ray overrides a soft wish
+        shares_gpu = worker.role == "actor" and self.actors_share_gpu
+        if home and (worker.role == "replay" or shares_gpu):
+            strategy = NodeAffinitySchedulingStrategy(home.node_id, soft=False)  # Ray overrides a soft wish
         # A shard runs none of the user's code, so it never has a use for a GPU.
         hide_gpus = not needs.get("GPU") and (self._hide_gpus or worker.role == "replay")
+        gpus = home.gpus if home and shares_gpu else "" if hide_gpus else None
         options = self._classes[worker.role].options(
             name=f"{run_name}/{worker}#{incarnation}",
             num_cpus=needs.get("CPU", 0),
             num_gpus=needs.get("GPU", 0),
             memory=needs.get("memory"),
             scheduling_strategy=strategy,
-            runtime_env=None if hide_gpus or needs.get("GPU") else {"env_vars": RAY_LEAVES_GPUS_VISIBLE},
+            runtime_env=None if gpus is not None or needs.get("GPU") else {"env_vars": RAY_LEAVES_GPUS_VISIBLE},
             max_restarts=0,
             enable_task_events=False,  # Ray's record of each call tells nothing and slows every worker
             max_concurrency=self._most_calls.get(worker.role, 1),
             _labels={"brickyard-run": run_name, "brickyard-role": worker.role},
         )
-        return options.remote(str(worker), self._code_location, hide_gpus)
+        return options.remote(str(worker), self._code_location, gpus)
 
-    def equip_learner(self, spec: RunSpec) -> RunSpec:
-        """Return the spec for the learner. Its device is the CPU if no GPU is reserved, as others may hold them."""
+    def equip(self, spec: RunSpec) -> RunSpec:
+        """Return the spec for a worker. With no GPU reserved its device is the CPU, as others may hold the GPUs."""
         settings = spec.settings
         if not self.needs["learner"]["GPU"]:
             settings = replace(settings, learner=replace(settings.learner, device="cpu"))
@@ -87,7 +94,11 @@ class Placement:
 
     def most_actors(self) -> int:
         """Return how many actors would fit beside the learner if the run had the cluster to itself."""
-        return int(ray.cluster_resources().get("CPU", 0) - self.needs["learner"].get("CPU", 0))
+        cpus = ray.cluster_resources().get("CPU", 0)
+        if self.actors_share_gpu:
+            homes = self.can_host("learner")
+            cpus = max((node["Resources"].get("CPU", 0) for node in ray.nodes() if node["NodeID"] in homes), default=0)
+        return int(cpus - self.needs["learner"].get("CPU", 0))
 
     def can_host(self, role: str) -> dict[str, int]:
         """Return the nodes that would suit this role if they were empty, as their memory in bytes by node id."""

@@ -38,8 +38,8 @@ class News:
 class ReplayServer(hosts.ReplayServer):
     """Hosts a queue, and holds back each refusal for up to `HOLD_SECONDS`."""
 
-    def __init__(self, title: str, code_location: CodeLocation, hide_gpus: bool) -> None:
-        super().__init__(title, code_location, hide_gpus)
+    def __init__(self, title: str, code_location: CodeLocation, gpus: str | None) -> None:
+        super().__init__(title, code_location, gpus)
         self._for_actors, self._for_learner = News(), News()
         self._published: Weights | None = None
 

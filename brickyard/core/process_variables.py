@@ -8,7 +8,8 @@ from pathlib import Path
 
 from brickyard.core.user_code import OUR_ROOT
 
-NO_GPUS = {"CUDA_VISIBLE_DEVICES": ""}  # CUDA reads it once, when a process first asks about GPUs
+VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"  # CUDA reads it once, when a process first asks about GPUs
+NO_GPUS = {VISIBLE_GPUS: ""}
 
 
 def same_imports() -> dict[str, str]:

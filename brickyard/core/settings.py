@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 from brickyard.core.user_code import modules_in
 
 MAX_ACTORS, MAX_ROWS = 4096, 2**16
-TORSOS = ("small-cnn", "nature-cnn", "mlp")
+TORSOS = ("small-cnn", "nature-cnn", "impala-cnn", "mlp")
 NO_SIMULATOR = "brickyard.actors.datasets:Logs"  # the `env.id` of a run that has only a dataset
 OPTIONAL_KEYS = "optional keys"  # lists the keys of an `algorithm` table to drop if the algorithm lacks them
 
@@ -162,7 +162,7 @@ class AlgorithmSection(dict[str, Any]):
 class NetworkSettings(Section):
     torso: str = setting(
         "small-cnn",
-        "`small-cnn`, `nature-cnn`, `mlp`, or your own `module:object`. "
+        "`small-cnn`, `nature-cnn`, `impala-cnn`, `mlp`, or your own `module:object`. "
         "A built-in CNN is replaced by `mlp` if the observations are not images.",
         fixed=True,
     )
@@ -214,6 +214,9 @@ class ActorSettings(Section):
         "Copies that each actor steps with one forward pass: at most 1,024, unless they are a batched simulator.",
         ge=1,
         le=MAX_ROWS,
+    )
+    device: Literal["cpu", "cuda"] = setting(
+        "cpu", "Where actors run the policy. With `cuda` they share the learner's GPU, and so stay on its node."
     )
     chunk_steps: int = setting(
         32, "Steps of one environment in a segment, which are compressed together.", ge=1, le=1024, fixed=True
@@ -398,6 +401,11 @@ class Settings(Section):
     def learning_modules(self) -> list[str]:
         """The modules of the user's own algorithm and torso. The list is empty if both are built in."""
         return modules_in([self.algorithm.name, self.network.torso])
+
+    @property
+    def actors_use_the_gpu(self) -> bool:
+        """Whether actors run the policy on the learner's GPU. If the learner is kept off it, so are they."""
+        return self.actors.device == "cuda" and self.learner.device != "cpu"
 
     @property
     def request_samples(self) -> int:

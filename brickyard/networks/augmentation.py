@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from brickyard.networks.torsos import Convolutions
+from brickyard.networks.pixels import PixelsCNN
 
 
 def add_random_shift(network: nn.Module, pixels: int) -> None:
@@ -14,11 +14,11 @@ def add_random_shift(network: nn.Module, pixels: int) -> None:
     All images of a batch get the same offset, and wrap around at the edges.
     """
     for cnn in network.modules():
-        if isinstance(cnn, Convolutions):
+        if isinstance(cnn, PixelsCNN):
             cnn.register_forward_pre_hook(partial(_shift, pixels))
 
 
-def _shift(pixels: int, cnn: Convolutions, inputs: tuple[Tensor]) -> tuple[Tensor, Tensor] | None:
+def _shift(pixels: int, cnn: PixelsCNN, inputs: tuple[Tensor]) -> tuple[Tensor, Tensor] | None:
     """Shift a CNN's input, as a forward pre-hook, if the CNN is being trained.
 
     The background is shifted with the frames, so that their difference from it stays sparse.

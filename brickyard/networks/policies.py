@@ -1,7 +1,9 @@
 """Policies, which choose actions. Actors, evaluation, video, export and `load_policy` all use the same one."""
 
+import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -13,6 +15,7 @@ from brickyard.core.errors import NonFinite
 from brickyard.core.messages import Standing
 from brickyard.core.spaces import Spaces
 from brickyard.core.spec import RunSpec
+from brickyard.networks.cuda_graphs import through_the_gpu
 from brickyard.networks.exploration import Epsilons, epsilon_ladder
 from brickyard.networks.heads import Network, PolicyNetwork
 from brickyard.networks.masking import legal_outputs
@@ -49,7 +52,8 @@ class Policy:
     stochastic = False  # it explores by drawing its actions, so actors give it no epsilon
     state_size = 0  # floats that it remembers from step to step. They are 0 at the start of an episode
     atari_epsilon = 0.0  # with which it is evaluated on Atari, unless the settings say
-    _traced: TracedRows | None = None
+    _faster: Callable[..., list[np.ndarray]] | None = None  # does `forward` to arrays
+    is_traced = False
 
     def __init__(self, network: nn.Module, spaces: Spaces) -> None:
         self.network = network
@@ -82,7 +86,7 @@ class Policy:
     def advance(self, observations: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Run `forward` on numpy arrays, with no gradient. Raise `NonFinite` if an output is not finite."""
         outputs, after = (
-            self._traced(observations, state) if self._traced else eagerly(self.forward, observations, state)
+            self._faster(observations, state) if self._faster else eagerly(self.forward, observations, state)
         )
         if not np.isfinite(outputs).all():
             wild = any(not abs(weights).max() < HUGE_WEIGHT for weights in self.network.parameters())
@@ -90,14 +94,27 @@ class Policy:
             raise NonFinite(f"the network gave a non-finite output; {cause}")
         return outputs, after
 
-    @property
-    def is_traced(self) -> bool:
-        return self._traced is not None
-
     def use_a_trace(self) -> None:
         """From now on replay `forward` from a recording, where that is faster. It must be static."""
         if suits_a_trace(self.network):
-            self._traced = TracedRows(self.forward, self.network)
+            self._faster, self.is_traced = TracedRows(self.forward, self.network), True
+
+    def use_the_gpu(self, is_static: bool) -> None:
+        """From now on run `forward` on the GPU, and as a CUDA graph if it is static.
+
+        `network` stays on the CPU for all else. Its copy on the GPU follows each `load_state_dict`.
+        """
+        twin = copy.deepcopy(self)
+        twin.network.cuda()
+
+        def follow(network: nn.Module, _: object) -> None:
+            twin.network.load_state_dict(network.state_dict())
+
+        self.network.register_load_state_dict_post_hook(follow)
+        # TF32's rounding would make a replay fail its comparison with the eager function.
+        forward = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)(twin.forward)
+        graphed = TracedRows(forward, twin.network, on_gpu=True)
+        self._faster = graphed if is_static else partial(eagerly, through_the_gpu(forward))
 
     def outputs(self, observations: np.ndarray) -> np.ndarray:
         """Return the network's outputs in numpy. A recurrent network starts from a state of zeros."""

@@ -13,52 +13,17 @@ from brickyard.core.settings import TORSOS, NetworkSettings
 from brickyard.core.spaces import Spaces
 from brickyard.core.user_code import import_object
 from brickyard.networks.fastest import Fastest
+from brickyard.networks.impala import ImpalaConvolutions
 from brickyard.networks.inputs import Floats, Inputs
-from brickyard.networks.normalisers import LIMIT
+from brickyard.networks.pixels import Pixels, PixelsCNN
+from brickyard.networks.space_to_depth import BLOCK, convolutions_on_blocks
 
 ACTIVATIONS = {"relu": nn.ReLU, "leaky-relu": nn.LeakyReLU, "tanh": nn.Tanh}
 SPARSE_FROM_SAMPLES, TIMED_SAMPLES = 4, 128
 DENSE_FROM_SHARE = 1 / 3  # with this share of pixels changed, dense and sparse are about equally fast
 
 
-class Pixels(nn.Module):
-    """Converts uint8 images to scaled floats [B, channels, height, width], with channels last in memory."""
-
-    reference: Tensor
-
-    def __init__(self, spaces: Spaces, divisor: float, normalise: bool = False) -> None:
-        """Pixels are divided by `divisor` or, with `normalise`, by their channel's brightest value if that is lower."""
-        super().__init__()
-        if spaces.image is None:
-            raise BadInput(f"a CNN needs images, not {spaces}")
-        planes, self.height, self.width, self.colours = spaces.image
-        self.channels = planes * self.colours
-        self.scale = 1 / divisor
-        self.register_buffer("reference", torch.zeros(1, self.channels, self.height, self.width))
-        self.brightest = nn.Buffer(torch.ones(1, self.channels, 1, 1)) if normalise else None
-
-    def observe(self, observations: Tensor) -> None:
-        """Update each channel's brightest value from these observations, if normalising."""
-        if self.brightest is not None:
-            self.brightest.clamp_(min=self._planes(observations).amax((0, 2, 3), keepdim=True))
-
-    def centre_on(self, frame: np.ndarray) -> None:
-        """From now on subtract this frame from every frame."""
-        self.reference.copy_(self._planes(torch.tensor(frame)[None]))
-
-    def forward(self, observations: Tensor, reference: Tensor | None = None) -> Tensor:
-        planes = self._planes(observations).float().sub_(self.reference if reference is None else reference)
-        if self.brightest is None:
-            return planes.mul_(self.scale)
-        return planes.div_(self.brightest.clamp(max=1 / self.scale)).clamp_(-LIMIT, LIMIT)
-
-    def _planes(self, observations: Tensor) -> Tensor:
-        frames = observations.reshape(observations.shape[0], -1, self.height, self.width, self.colours)
-        # Stacking interleaves bytes about twice as fast as a change of memory format does.
-        return torch.stack(frames.unbind(1), dim=3).flatten(3).permute(0, 3, 1, 2)
-
-
-class Convolutions(nn.Module):
+class Convolutions(PixelsCNN):
     """The three convolutions of Mnih et al. (2015), with any numbers of channels, flattened to [B, features]."""
 
     def __init__(
@@ -68,8 +33,7 @@ class Convolutions(nn.Module):
 
         The background is the `still` frame if one is given, and otherwise the frame that `pixels` subtracts.
         """
-        super().__init__()
-        self.pixels = pixels
+        super().__init__(pixels)
         self.sparse = sparse
         self.fastest: Fastest | None = None  # if None, the share of changed pixels picks sparse or dense
         # The still frame affects only the speed, so it is not saved with the weights.
@@ -87,11 +51,12 @@ class Convolutions(nn.Module):
 
     @property
     def background(self) -> Tensor:
-        """The static image that most of each frame equals, [1, channels or 1, height, width]."""
         return self.pixels.reference if self.still is None else self.still
 
     def forward(self, observations: Tensor, background: Tensor | None = None) -> Tensor:
         background = self.background if background is None else background
+        if not observations.is_cpu and self._suits_blocks(observations):
+            return self._on_blocks(observations, background)
         if not self._suits_kernels(observations):
             return self._convolve(self.pixels(observations, background if self.still is None else None))
         ways = [partial(way, observations, background) for way in (self._dense, self._sparse)]
@@ -113,10 +78,9 @@ class Convolutions(nn.Module):
         # Imported late, so that a GPU host needs no numba.
         from brickyard.networks.sparse.convolutions import sparse_convolutions
 
-        layers = [layer for layer in self._as_built if isinstance(layer, nn.Conv2d)]
         still = background.numpy()[0, 0].astype(np.uint8)
         with torch.autocast("cpu", enabled=False):
-            return sparse_convolutions(layers, observations.numpy(), still, self.pixels.scale, self.still is None)
+            return sparse_convolutions(self._layers, observations.numpy(), still, self.pixels.scale, self.still is None)
 
     def _dense(self, observations: Tensor, background: Tensor) -> Tensor:
         from brickyard.networks.pixel_kernels import bf16_pixels, fp32_pixels
@@ -124,6 +88,18 @@ class Convolutions(nn.Module):
         reference = background if self.still is None else self.pixels.reference
         bf16 = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
         return self._convolve((bf16_pixels if bf16 else fp32_pixels)(observations, reference[0, 0], self.pixels.scale))
+
+    def _on_blocks(self, observations: Tensor, background: Tensor) -> Tensor:
+        reference = background if self.still is None else None
+        return (
+            convolutions_on_blocks(self._layers, observations, reference, self.pixels.scale)
+            .permute(0, 2, 3, 1)
+            .flatten(1)
+        )
+
+    @property
+    def _layers(self) -> list[nn.Conv2d]:
+        return [layer for layer in self._as_built if isinstance(layer, nn.Conv2d)]
 
     def _convolve(self, planes: Tensor) -> Tensor:
         """Apply torch's convolutions, and flatten the result in its channels-last memory order, which saves a copy."""
@@ -133,8 +109,16 @@ class Convolutions(nn.Module):
         """Return whether the numba kernels can handle this batch and these layers."""
         if not self.sparse or torch.compiler.is_compiling() or not observations.is_cpu:
             return False
+        return len(observations) >= SPARSE_FROM_SAMPLES and self._is_plain(observations)
+
+    def _suits_blocks(self, observations: Tensor) -> bool:
+        has_whole_blocks = not (self.pixels.height % BLOCK or self.pixels.width % BLOCK)
+        return has_whole_blocks and self.pixels.brightest is None and self._is_plain(observations)
+
+    def _is_plain(self, observations: Tensor) -> bool:
+        """Return whether these are stacks of grey frames, for the layers as they were built."""
         return (
-            len(observations) >= SPARSE_FROM_SAMPLES
+            self.pixels.colours == 1
             and (self.first, *self.rest) == self._as_built  # a user's algorithm may have put in layers of its own
             and (observations.dtype, self.first.weight.dtype) == (torch.uint8, torch.float32)
             and observations.shape[1:] == self.pixels.reference.shape[1:]
@@ -192,10 +176,11 @@ def make_torso(settings: NetworkSettings, spaces: Spaces, reference: np.ndarray 
     if settings.torso == "nature-cnn":
         pixels = Pixels(spaces, divisor=255, normalise=settings.normalise_observations)
         still = reference if reference is not None and sparse and reference.any() else None
-        cnn = Convolutions(pixels, (32, 64, 64), still is not None, still)
+        cnn: PixelsCNN = Convolutions(pixels, (32, 64, 64), still is not None, still)
         return he_initialised(nn.Sequential(cnn, nn.Linear(cnn.features, 512), nn.ReLU(inplace=True))), 512
     # With the still scenery subtracted, the few moving pixels are most of the input.
-    cnn = Convolutions(Pixels(spaces, divisor=32, normalise=settings.normalise_observations), (16, 32, 32), sparse)
+    pixels = Pixels(spaces, divisor=32, normalise=settings.normalise_observations)
+    cnn = ImpalaConvolutions(pixels) if settings.torso == "impala-cnn" else Convolutions(pixels, (16, 32, 32), sparse)
     if reference is not None:
         cnn.pixels.centre_on(reference)
     return nn.Sequential(

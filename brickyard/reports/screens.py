@@ -5,7 +5,6 @@ from collections.abc import Generator
 from pathlib import Path
 from typing import Protocol
 
-import imageio_ffmpeg
 import numpy as np
 from PIL import Image
 
@@ -40,6 +39,8 @@ class Mp4:
         image = enlarged(image)
         height, width = (side - side % 2 for side in image.shape[:2])  # H.264 takes only even sides
         if self._writer is None:
+            import imageio_ffmpeg  # late, so that a host without it can train
+
             self._writer = imageio_ffmpeg.write_frames(
                 str(self._path.absolute()),
                 (width, height),

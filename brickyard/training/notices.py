@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
+import torch
 
 from brickyard.algorithms.registry import find_algorithm
 from brickyard.core.data import Episodes, Queued, Replayed, Rollouts, Sequences
@@ -99,6 +100,12 @@ def on_time_limit(spec: RunSpec, play: RandomPlay) -> Iterator[Notice]:
 def on_start_from(spec: RunSpec) -> Iterator[Notice]:
     if spec.has_new_critic and (updates := find_algorithm(spec.settings.algorithm.name).critic_warmup_updates):
         yield Notice("note", f"the policy stays as it is for the first {updates:,} updates, while a new critic learns")
+
+
+def on_a_gpu(spec: RunSpec) -> Iterator[Notice]:
+    """Point to `atari-gpu`, if this is an Atari game and the machine has a GPU that the run may use."""
+    if spec.spaces.stack > 1 and spec.settings.learner.device != "cpu" and torch.cuda.device_count():
+        yield Notice("note", "this machine has a GPU; with about 16 cores, the preset `atari-gpu` learns far sooner")
 
 
 def on_unused(spec: RunSpec, changed: Iterable[str]) -> Iterator[Notice]:

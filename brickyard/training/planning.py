@@ -38,6 +38,7 @@ from brickyard.training.resources import can_fork_workers
 from brickyard.training.trial import play_at_random
 
 REPLAY_SHARE_OF_MEMORY = 0.7
+FOR_FEW_CORES = ("atari", "breakout")
 MOST_SINGLE_COPIES, MOST_BLOCK_BYTES = 1024, 10**9
 ACTOR_PROCESS_BYTES = 120_000_000 if can_fork_workers() else 400_000_000  # a forked one shares its imports
 TAKEN_WITH_WEIGHTS = (
@@ -82,7 +83,8 @@ def plan_new_run(source: str | None, changes: Mapping[str, Any]) -> Plan:
         plan = make_plan(read_config(preset, {"env.id": config[None].env.id, **changes}))
         chosen = Notice("note", f"the preset for {plan.spec.settings.env.id} is `{preset}`, as {why}")
         plan = replace(plan, notices=(chosen, *plan.notices), paths_read=plan.paths_read | read, preset=preset)
-    return replace(plan, notices=(*plan.notices, *notices.on_unused(plan.spec, changes)))
+    advice = notices.on_a_gpu(plan.spec) if (plan.preset or source or DEFAULT_PRESET) in FOR_FEW_CORES else ()
+    return replace(plan, notices=(*plan.notices, *notices.on_unused(plan.spec, changes), *advice))
 
 
 def make_plan(config: Config, stored: Spaces | None = None) -> Plan:

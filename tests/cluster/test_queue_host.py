@@ -17,7 +17,7 @@ def roles():
     settings = {"algorithm.rollouts_per_update": 2, "algorithm.rollout_steps": 1, "algorithm.max_lag": 0}
     _, server, actor = roles_for(spec_for("CartPole-v1", settings | {"actors.envs": 2}, "ppo"))
     take_step(actor, 0)
-    host = ReplayServer("replay-0", None, hide_gpus=False)
+    host = ReplayServer("replay-0", None, gpus=None)
     host.server = server
     return host, actor.take_message()
 

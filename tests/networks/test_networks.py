@@ -6,7 +6,7 @@ from brickyard.core.settings import NetworkSettings
 from brickyard.core.spaces import Spaces
 from brickyard.networks.heads import QNetwork
 from brickyard.networks.inputs import WhatAndWhere
-from brickyard.networks.torsos import Pixels
+from brickyard.networks.pixels import Pixels
 
 ATARI = Spaces((84, 84), 4, "uint8", 4)
 

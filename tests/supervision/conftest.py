@@ -149,13 +149,13 @@ class World:
     def kill(self, host):
         host.dead = True
 
-    has_room_for_all = False
+    need_not_wait = actors_share_gpu = False
 
-    def create(self, worker, run_name, incarnation, learner_node_id):
+    def create(self, worker, run_name, incarnation, home):
         self.hosts.append(Host(self, str(worker), incarnation))
         return self.hosts[-1]
 
-    def equip_learner(self, spec):
+    def equip(self, spec):
         return spec
 
     def lacking(self, role):

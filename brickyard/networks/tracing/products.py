@@ -12,12 +12,13 @@ import torch
 from torch import Tensor
 
 from brickyard.core.jit import compiled, inlined
-from brickyard.networks.simd import add_scaled, load, load_first, store, store_first
+from brickyard.networks.simd import add_scaled, dot, load, load_first, store, store_first
 
 # A product is summed in tiles of ROWS x NARROW floats (twelve AVX2 registers) or ROWS x WIDE (twelve of AVX-512).
 ROWS, NARROW, WIDE = 6, 16, 32
 TERMS = 128  # of each sum at a time, so that the right-hand matrix's part stays in the nearest cache
 MOST_COLUMNS = 1024  # beyond this it does not
+THIN = 4  # with so few columns, most of a tile would be padding
 HAS_AVX2, HAS_AVX512 = (bool(torch.cpu.get_capabilities().get(name)) for name in ("avx2", "avx512_f"))
 unsigned: Any = np.uint64  # with an unsigned index, numba skips its check for negative indices
 
@@ -27,16 +28,29 @@ def bind_product(out: Tensor, left: Tensor, right: Tensor, added: Tensor | None 
     columns = out.shape[-1]
     if not (HAS_AVX2 and torch.get_num_threads() == 1 and out.is_contiguous()):
         return None
+    has_added = added is not None
     added = (out.new_zeros(columns) if added is None else added).expand_as(out)
     if columns > MOST_COLUMNS or 0 in (left.numel(), columns) or (added.stride(-1) != 1 and columns > 1):
         return None
     left, right, added, out = (
         each.view(1, *each.shape) if each.dim() == 2 else each for each in (left, right, added, out)
     )
+    if columns <= THIN and left.stride(-1) == 1 and left.shape[-1] >= NARROW:
+        sizes = np.array([left.shape, left.stride(), right.stride(), added.stride(), out.shape])
+        return partial(multiply_thin, *map(_flat, (left, right, added, out)), sizes, np.empty(right[0].numel(), "f4"))
+    if columns <= THIN and left.stride(-2) == 1 and left.shape[-2] >= NARROW and not has_added:
+        turned = out.new_empty(out.mT.shape)
+        if product := bind_product(turned, right.mT, left.mT):
+            return partial(_turned_back, product, turned.mT.numpy(), out.numpy())
     lanes = WIDE if HAS_AVX512 and columns > NARROW else NARROW
     packed = out.new_zeros(-(-columns // lanes), TERMS, lanes).numpy()  # torch aligns it to cache lines
     sizes = np.array([(*left.shape[:2], columns), left.stride(), right.stride(), (*added.stride()[:2], left.shape[2])])
     return partial(multiply, *map(_flat, (left, right, added, out)), sizes, packed)
+
+
+def _turned_back(product: Callable[[], None], turned: np.ndarray, out: np.ndarray) -> None:
+    product()
+    np.copyto(out, turned)
 
 
 def _flat(tensor: Tensor) -> np.ndarray:
@@ -124,3 +138,25 @@ def multiply(
         _multiply(left, right, added, out, sizes, packed, WIDE)
     else:
         _multiply(left, right, added, out, sizes, packed, NARROW)
+
+
+@partial(compiled, fastmath={"reassoc", "contract", "nsz"}, _nrt=False)
+def multiply_thin(
+    left: np.ndarray, right: np.ndarray, added: np.ndarray, out: np.ndarray, sizes: np.ndarray, column: np.ndarray
+) -> None:
+    """Do `multiply` by one dot product for each result. `sizes` has the shape of `left`, and the inputs' strides."""
+    batches, rows, terms = sizes[0, 0], sizes[0, 1], sizes[0, 2]
+    columns = sizes[4, 2]
+    for batch in range(batches):
+        for c in range(columns):
+            for k in range(terms):
+                column[c * terms + k] = right[batch * sizes[2, 0] + k * sizes[2, 1] + c * sizes[2, 2]]
+        for row in range(rows):
+            start = batch * sizes[1, 0] + row * sizes[1, 1]
+            for c in range(columns):
+                total = added[unsigned(batch * sizes[3, 0] + row * sizes[3, 1] + c * sizes[3, 2])]
+                for k in range(0, terms, WIDE):
+                    total += dot(
+                        load_first(left, start + k, terms - k, WIDE), load_first(column, c * terms + k, terms - k, WIDE)
+                    )
+                out[unsigned((batch * rows + row) * columns + c)] = total

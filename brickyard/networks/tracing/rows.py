@@ -1,11 +1,13 @@
 """Running a network on any number of rows from one trace, with no gradient."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from brickyard.networks.cuda_graphs import GraphedCall, through_the_gpu
 from brickyard.networks.masking import ILLEGAL
 from brickyard.networks.normalisers import Adaptive
 from brickyard.networks.tracing.trace import Trace
@@ -23,12 +25,17 @@ def eagerly(function: Callable[..., tuple[Tensor, ...]], *arrays: np.ndarray) ->
 class TracedRows:
     """Does `eagerly` for a static function of `network` whose arguments and results all have independent rows.
 
+    If the network is `on_gpu`, a CUDA graph takes the place of the trace.
+
     It has one trace, for the most rows yet. Fewer rows leave the others as they were. Now and then a replay is
     compared with the function, in case that does something that a recording cannot see, such as work in numpy.
     """
 
-    def __init__(self, function: Callable[..., tuple[Tensor, ...]], network: nn.Module) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., tuple[Tensor, ...]], network: nn.Module, on_gpu: bool = False) -> None:
+        self._function = through_the_gpu(function) if on_gpu else function
+        self._record: Callable[[list[Tensor]], Trace | GraphedCall] = (
+            partial(GraphedCall, function) if on_gpu else partial(Trace, lambda inputs: function(*inputs))
+        )
         self._eager_calls_left, self._rows = EAGER_CALLS, 0
         self._adaptive = [layer for layer in network.modules() if isinstance(layer, Adaptive)]
         self._extra_steps: list[int] = []
@@ -41,7 +48,7 @@ class TracedRows:
         rows, extra_steps = len(arrays[0]), [layer.extra_steps for layer in self._adaptive]
         if rows > self._rows or extra_steps != self._extra_steps:
             with torch.no_grad():
-                self._trace = Trace(lambda inputs: self._function(*inputs), list(map(torch.from_numpy, arrays)))
+                self._trace = self._record(list(map(torch.from_numpy, arrays)))
             if self._trace.obstacle:
                 self._eager_calls_left = -1  # which never counts down to 0
                 return eagerly(self._function, *arrays)
