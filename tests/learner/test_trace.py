@@ -15,7 +15,7 @@ from brickyard import EpsilonGreedy
 from brickyard.algorithms import ppo, sac
 from brickyard.algorithms.registry import build_algorithm
 from brickyard.learner import fast_step
-from brickyard.networks.tracing import products
+from brickyard.networks.tracing import loops, products
 from brickyard.networks.tracing.trace import Trace
 from brickyard.runs.logs import read_lines
 from tests.helpers import BRIEF, spec_for, tiny
@@ -37,6 +37,7 @@ def count_replays(monkeypatch):
 def run(train, algorithm, actions, out, **changes):
     preset, settings = tiny(algorithm)
     settings |= {"env.kwargs.actions": actions, "learner.schedule": "cosine", "learner.batch_size": 25}
+    settings["learner.optimizer_epsilon"] = 1e-3  # or Adam makes a full step of a gradient that is only rounding
     settings |= {f"learner.{key}": value for key, value in changes.items()}
     return state(train("--env", "toy_envs:Cue", "--steps", 400, preset=preset, out=out, settings=BRIEF | settings))
 
@@ -115,7 +116,7 @@ def test_a_step_that_depends_on_its_data_goes_on_eagerly_with_a_warning(monkeypa
     assert "cannot be traced" in warnings[0]
 
 
-@given(st.tuples(*[st.sampled_from([1, 2, 7, 16, 33, 130, 300])] * 3), st.tuples(*[st.booleans()] * 5))
+@given(st.tuples(*[st.sampled_from([1, 2, 4, 7, 16, 33, 130, 300])] * 3), st.tuples(*[st.booleans()] * 5))
 def test_a_product_of_any_shape_and_layout_is_torchs(shape, choices):
     (rows, terms, columns), (turned_left, turned_right, batched, biased, wide) = shape, choices
     torch.manual_seed(0)
@@ -128,6 +129,14 @@ def test_a_product_of_any_shape_and_layout_is_torchs(shape, choices):
         products.bind_product(room[32:-32].view_as(wanted), left, right, *[bias] * biased)()
     torch.testing.assert_close(room[32:-32].view_as(wanted), wanted, atol=1e-4, rtol=1e-4)
     assert room[:32].tolist() == room[-32:].tolist() == [7] * 32
+
+
+def test_tanh_is_as_exact_as_float32_allows():
+    sizes = np.geomspace(1e-30, 1e30, 100_000, dtype=np.float32)
+    values = np.r_[sizes, -sizes, np.linspace(-12, 12, 100_001), np.inf, -np.inf, np.nan].astype(np.float32)
+    loops.tanh(values, found := np.empty_like(values))
+    np.testing.assert_allclose(found, np.tanh(values.astype(float)), rtol=5e-7)
+    assert np.nanmax(abs(found)) == 1
 
 
 def test_an_actors_trace_follows_new_weights_new_lenses_and_any_number_of_rows():

@@ -13,8 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from brickyard.core.jit import compiled
-from brickyard.networks.simd import add_scaled, load, store
+from brickyard.networks.tracing import loops
 from brickyard.networks.tracing.products import bind_product
 
 Kernel = Callable[[], Any]
@@ -30,7 +29,6 @@ WITH_OUT = {*PRODUCTS, "gather", "sum", "mean", "add", "mul"}
 WITH_FUNCTIONS = {*UFUNCS, *WITH_OUT, "addcmul", "amax", "amin", "argmax", "clamp", "logsumexp", "masked_fill"}
 WITH_FUNCTIONS |= {"_fused_adam", "randn_like", "scalar_tensor", "scatter_add"}
 FEW = 2**13  # the most elements for which numpy is preferred; with more, torch is as fast
-jit = partial(compiled, fastmath={"reassoc", "contract", "nsz"}, _nrt=False)
 
 
 def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> list[Kernel]:
@@ -70,7 +68,9 @@ def _in_numpy(name: str, args: list[Any], out: np.ndarray, *more: np.ndarray) ->
     """Return numpy or numba kernels for the named operation, or an empty list if torch should run it."""
     dense = all(each.flags.c_contiguous for each in (*args, out) if isinstance(each, np.ndarray))
     match name, args:
-        case _ if name in UFUNCS and len(args) == UFUNCS[name].nin and (out.size <= FEW or name == "tanh"):
+        case "tanh", [values] if dense:
+            return [partial(loops.tanh, values.ravel(), out.ravel())]
+        case _ if name in UFUNCS and len(args) == UFUNCS[name].nin and out.size <= FEW:
             return [partial(UFUNCS[name], *map(_operand, args), out=out)]
         case "rsub", [values, other]:
             return [partial(np.subtract, _operand(other), values, out)]
@@ -78,18 +78,18 @@ def _in_numpy(name: str, args: list[Any], out: np.ndarray, *more: np.ndarray) ->
             return [partial(np.square if power == 2 else np.positive, values, out)]
         case "clamp", [values, int() | float() | None as low, int() | float() | None as high] if dense:
             bounds = np.float32(-np.inf if low is None else low), np.float32(np.inf if high is None else high)
-            return [partial(clamp, values.ravel(), *bounds, out.ravel())]
+            return [partial(loops.clamp, values.ravel(), *bounds, out.ravel())]
         case "sum" | "mean", [values, *how] if (
             dense and values.dtype == np.float32 and (grid := _as_grid(values, *how))
         ):
             share = out.size / values.size if name == "mean" else 1.0
-            return [partial(add_up, values.reshape(grid), np.float32(share), out.reshape(grid[::2]))]
+            return [partial(loops.add_up, values.reshape(grid), np.float32(share), out.reshape(grid[::2]))]
         case "sum" | "mean", [values, *how] if values.dtype == np.float32 and values.size <= FEW and out.size:
             axes, kept = tuple(how[0]) if how and how[0] else None, out.ndim == values.ndim
             divide = [partial(np.divide, out, _operand(values.size / out.size), out)] if name == "mean" else []
             return [partial(np.add.reduce, values, axes, None, out, kept), *divide]
         case "linalg_vector_norm", [values, *power] if dense and power in ([], [2]):
-            return [partial(norm, values.ravel(), out.ravel())]
+            return [partial(loops.norm, values.ravel(), out.ravel())]
         case "where", [condition, chosen, other]:
             return [partial(np.copyto, out, other), partial(np.copyto, out, chosen, where=condition)]
         case "cat" | "stack", [parts, *axis] if len({part.ndim for part in parts}) == 1:
@@ -102,28 +102,30 @@ def _in_numpy(name: str, args: list[Any], out: np.ndarray, *more: np.ndarray) ->
             return [partial(out.fill, name == "ones_like")]
         case "relu", [values] if dense:
             in_place = values.ctypes.data == out.ctypes.data
-            return [partial(relu, out.ravel())] if in_place else _in_numpy("clamp", [values, 0, None], out)
-        case "tanh_backward", [gradient, tanh] if dense and gradient.shape == tanh.shape:
-            return [partial(tanh_backward, gradient.ravel(), tanh.ravel(), out.ravel())]
+            return [partial(loops.relu, out.ravel())] if in_place else _in_numpy("clamp", [values, 0, None], out)
+        case "tanh_backward", [gradient, result] if dense and gradient.shape == result.shape:
+            return [partial(loops.tanh_backward, gradient.ravel(), result.ravel(), out.ravel())]
         case "threshold_backward", [gradient, values, 0] if dense and gradient.shape == values.shape:
-            return [partial(relu_backward, gradient.ravel(), values.ravel(), out.ravel())]
+            return [partial(loops.relu_backward, gradient.ravel(), values.ravel(), out.ravel())]
         case "native_layer_norm", [values, [width], weight, bias, epsilon] if dense:
             rows, outputs = values.reshape(-1, width), (out.reshape(-1, width), *map(np.ravel, more))
-            return [partial(layer_norm, rows, _or(weight, 1, width), _or(bias, 0, width), epsilon, *outputs)]
+            return [partial(loops.layer_norm, rows, _or(weight, 1, width), _or(bias, 0, width), epsilon, *outputs)]
         case "native_layer_norm_backward", [gradient, values, [width], mean, gain, weight, _, wanted] if dense:
             if wanted[0] and wanted[1] == wanted[2]:
                 rows = (each.reshape(-1, width) for each in (gradient, values, out))
                 sums = more or np.empty((2, width), np.float32)
-                return [partial(layer_norm_backward, *rows, mean.ravel(), gain.ravel(), _or(weight, 1, width), *sums)]
+                return [
+                    partial(loops.layer_norm_backward, *rows, mean.ravel(), gain.ravel(), _or(weight, 1, width), *sums)
+                ]
         case "native_batch_norm", [values, np.ndarray() as weight, np.ndarray() as bias, *others] if dense:
             means, variances, training, momentum, epsilon = others
             if values.ndim == 2 and means is not None:
                 saved = more if training else np.empty((2, len(weight)), np.float32)
                 numbers = np.float32(momentum if training else -1), np.float32(epsilon)
-                return [partial(batch_norm, values, weight, bias, means, variances, *numbers, out, *saved)]
+                return [partial(loops.batch_norm, values, weight, bias, means, variances, *numbers, out, *saved)]
         case "native_batch_norm_backward", [gradient, values, weight, _, _, mean, gain, True, _, [True, True, True]]:
             if dense and values.ndim == 2:
-                return [partial(batch_norm_backward, gradient, values, weight, mean, gain, out, *more)]
+                return [partial(loops.batch_norm_backward, gradient, values, weight, mean, gain, out, *more)]
     return []
 
 
@@ -143,185 +145,3 @@ def _operand(value: Any) -> np.ndarray:
 
 def _or(values: np.ndarray | None, default: float, width: int) -> np.ndarray:
     return np.full(width, default, np.float32) if values is None else values
-
-
-@jit
-def norm(values: np.ndarray, out: np.ndarray) -> None:
-    squares = np.float32(0)
-    for i in range(len(values)):
-        squares += values[i] * values[i]
-    out[0] = np.sqrt(squares)
-
-
-@jit
-def add_up(values: np.ndarray, share: float, out: np.ndarray) -> None:
-    """Write `share` of the sums of `values` [A, B, C] over their middle axis to `out` [A, C]."""
-    count, along, width = values.shape
-    for a in range(count):
-        if width % 32:
-            for c in range(width):
-                total = np.float32(0)
-                for b in range(along):
-                    total += values[a, b, c]
-                out[a, c] = total * share
-            continue
-        for c in range(0, width, 32):
-            out[a, c : c + 32] = 0
-            totals = load(out, a * width + c, 32)
-            for b in range(along):
-                totals = add_scaled(totals, share, load(values, (a * along + b) * width + c, 32))
-            store(out, a * width + c, totals)
-
-
-@jit
-def clamp(values: np.ndarray, low: float, high: float, out: np.ndarray) -> None:
-    for i in range(len(out)):
-        value = low if values[i] < low else values[i]
-        out[i] = high if value > high else value
-
-
-@jit
-def tanh_backward(gradient: np.ndarray, tanh: np.ndarray, out: np.ndarray) -> None:
-    for i in range(len(out)):
-        out[i] = gradient[i] - gradient[i] * tanh[i] * tanh[i]
-
-
-@jit
-def relu(values: np.ndarray) -> None:
-    """Apply ReLU in place. `clamp` would not use vector instructions when its input is also its output."""
-    for i in range(len(values)):
-        values[i] = np.float32(0) if values[i] < 0 else values[i]
-
-
-@jit
-def relu_backward(gradient: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
-    for i in range(len(out)):
-        passed = gradient[i]
-        out[i] = np.float32(0) if values[i] <= 0 else passed
-
-
-@jit
-def layer_norm(
-    rows: np.ndarray,
-    weight: np.ndarray,
-    bias: np.ndarray,
-    epsilon: float,
-    out: np.ndarray,
-    means: np.ndarray,
-    gains: np.ndarray,
-) -> None:
-    """Write the LayerNorm of `rows` [count, width] to `out`.
-
-    For the backward pass, `means` and `gains` [count] receive each row's mean and inverse standard deviation.
-    """
-    count, width = rows.shape
-    share = np.float32(1 / width)
-    for row in range(count):
-        total = np.float32(0)
-        for i in range(width):
-            total += rows[row, i]
-        means[row] = total * share
-    for row in range(count):
-        mean, squares = means[row], np.float32(0)
-        for i in range(width):
-            squares += (rows[row, i] - mean) * (rows[row, i] - mean)
-        gains[row] = squares * share + epsilon
-    for row in range(count):
-        gains[row] = np.float32(1) / np.sqrt(gains[row])
-    for row in range(count):
-        mean, gain = means[row], gains[row]
-        for i in range(width):
-            out[row, i] = (rows[row, i] - mean) * gain * weight[i] + bias[i]
-
-
-@jit
-def layer_norm_backward(
-    gradient: np.ndarray,
-    rows: np.ndarray,
-    out: np.ndarray,
-    means: np.ndarray,
-    gains: np.ndarray,
-    weight: np.ndarray,
-    to_weight: np.ndarray,
-    to_bias: np.ndarray,
-) -> None:
-    """Write the gradients of LayerNorm's input, weight and bias to `out`, `to_weight` and `to_bias`."""
-    count, width = rows.shape
-    share = np.float32(1 / width)
-    to_weight[:] = to_bias[:] = 0
-    for row in range(count):
-        mean, gain, total, along = means[row], gains[row], np.float32(0), np.float32(0)
-        for i in range(width):
-            total += gradient[row, i] * weight[i]
-            along += gradient[row, i] * weight[i] * (rows[row, i] - mean)
-        total, along = total * share, along * share * gain * gain
-        for i in range(width):
-            out[row, i] = gain * (gradient[row, i] * weight[i] - total - (rows[row, i] - mean) * along)
-        for i in range(width):
-            to_weight[i] += gradient[row, i] * (rows[row, i] - mean) * gain
-            to_bias[i] += gradient[row, i]
-
-
-@jit
-def batch_norm(
-    rows: np.ndarray,
-    weight: np.ndarray,
-    bias: np.ndarray,
-    running_means: np.ndarray,
-    running_variances: np.ndarray,
-    momentum: float,
-    epsilon: float,
-    out: np.ndarray,
-    means: np.ndarray,
-    gains: np.ndarray,
-) -> None:
-    """Write the batch normalisation of `rows` [count, width] to `out`, and update the running statistics.
-
-    With a negative `momentum` it normalises by those instead. `means` and `gains` are as for `layer_norm`, by column.
-    """
-    count, width = rows.shape
-    share = np.float32(1 / count)
-    for i in range(width):
-        means[i], gains[i] = (
-            (running_means[i], running_variances[i]) if momentum < 0 else (np.float32(0), np.float32(0))
-        )
-    if momentum >= 0:
-        for row in range(count):
-            for i in range(width):
-                means[i] += share * rows[row, i]
-        for row in range(count):
-            for i in range(width):
-                gains[i] += share * (rows[row, i] - means[i]) * (rows[row, i] - means[i])
-        for i in range(width):
-            running_means[i] += momentum * (means[i] - running_means[i])
-            running_variances[i] += momentum * (gains[i] * count / (count - 1) - running_variances[i])
-    for i in range(width):
-        gains[i] = np.float32(1) / np.sqrt(gains[i] + epsilon)
-    for row in range(count):
-        for i in range(width):
-            out[row, i] = (rows[row, i] - means[i]) * gains[i] * weight[i] + bias[i]
-
-
-@jit
-def batch_norm_backward(
-    gradient: np.ndarray,
-    rows: np.ndarray,
-    weight: np.ndarray,
-    means: np.ndarray,
-    gains: np.ndarray,
-    out: np.ndarray,
-    to_weight: np.ndarray,
-    to_bias: np.ndarray,
-) -> None:
-    """Write the gradients of batch normalisation's input, weight and bias to `out`, `to_weight` and `to_bias`."""
-    count, width = rows.shape
-    share = np.float32(1 / count)
-    to_weight[:] = to_bias[:] = 0
-    for row in range(count):
-        for i in range(width):
-            to_weight[i] += gradient[row, i] * (rows[row, i] - means[i]) * gains[i]
-            to_bias[i] += gradient[row, i]
-    for row in range(count):
-        for i in range(width):
-            usual = share * (to_bias[i] + (rows[row, i] - means[i]) * gains[i] * to_weight[i])
-            out[row, i] = (gradient[row, i] - usual) * gains[i] * weight[i]

@@ -144,7 +144,10 @@ def multiply(
 def multiply_thin(
     left: np.ndarray, right: np.ndarray, added: np.ndarray, out: np.ndarray, sizes: np.ndarray, column: np.ndarray
 ) -> None:
-    """Do `multiply` by one dot product for each result. `sizes` has the shape of `left`, and the inputs' strides."""
+    """Do `multiply` by one dot product for each result. `column` is room for `right`, transposed.
+
+    The rows of `sizes` are the shape of `left`, the strides of `left`, `right` and `added`, and the shape of `out`.
+    """
     batches, rows, terms = sizes[0, 0], sizes[0, 1], sizes[0, 2]
     columns = sizes[4, 2]
     for batch in range(batches):

@@ -33,11 +33,13 @@ def compile_trace_kernels(backward: bool) -> None:
 
     def every_kind(inputs: Tensor) -> Tensor:
         values = inputs.detach().requires_grad_(backward)
-        hidden = functional.layer_norm((values @ values).clamp(-1, 1), [2]).tanh().clone().relu_().mean()
+        hidden = (
+            functional.layer_norm((values @ values @ torch.eye(16, 2)).clamp(-1, 1), [2]).tanh().clone().relu_().mean()
+        )
         return torch.autograd.grad(hidden, values)[0].norm() if backward else hidden
 
     with torch.enable_grad():
-        Trace(every_kind, torch.eye(2)).run()
+        Trace(every_kind, torch.eye(16)).run()
 
 
 class Trace:
