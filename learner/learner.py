@@ -25,7 +25,7 @@ from brickyard.learner.logged import LoggedSteps
 from brickyard.learner.optimizers import SCHEDULES, Optimizers
 from brickyard.learner.warm_up import CriticWarmUp
 from brickyard.networks.heads import Network
-from brickyard.networks.normalisers import extra_steps_of
+from brickyard.networks.normalisers import Normaliser, extra_steps_of
 from brickyard.networks.weights import serialise, take_prefixed
 
 OBSERVED_BYTES, LEAST_OBSERVED = 2**15, 32  # the normalisers see this many bytes, or observations, of a fetch
@@ -142,6 +142,9 @@ class Learner:
             self.restore(state)
         elif weights:
             self.algorithm.start_from(safetensors.torch.load(weights))
+            for layer in self.algorithm.modules():
+                if isinstance(layer, Normaliser):
+                    layer.settle()
             self._average.restore({})
 
     def state(self) -> bytes:

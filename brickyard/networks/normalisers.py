@@ -25,6 +25,8 @@ NORMAL_DEVIATIONS = 1.4826  # a normal distribution's standard deviation, in med
 SCRAMBLE = np.uint32(0x9E3779B1)  # an odd multiplier orders 32-bit patterns as if at random, and can be undone
 UNSCRAMBLE, LAST_KEY = np.uint32(pow(int(SCRAMBLE), -1, 2**32)), 2**32 - 1
 IDLE_REVIEWS = 10
+SETTLED = 1e18  # a count beside which no new values weigh anything
+UNSEEN_SHARE = 0.05  # settled statistics change only once this share of a number's values is past what they can show
 
 
 class Adaptive(nn.Module):
@@ -83,8 +85,21 @@ class Normaliser(Adaptive):
         """Return what one lens adds to the numbers [..., size]."""
         return (values - self.lens_centres[lens]).mul_(self.lens_gains[lens]).clamp(-LENS_LIMIT, LENS_LIMIT)
 
+    def settle(self) -> None:
+        """Keep the statistics as they are from now on, if there are any, for weights that have been fitted to them.
+
+        One crash could otherwise widen a number's range, and so change a policy that is still waiting for its critic.
+        They still make room for values that keep falling outside their limits.
+        """
+        self.count.masked_fill_(self.count > 0, SETTLED)
+
     def update(self, values: Tensor) -> None:
         values = values.reshape(-1, len(self.shift)).clamp(-HUGEST, HUGEST)
+        if self.count >= SETTLED:
+            gaps = (values - self.shift).abs()
+            is_unseen = (gaps * self.gain > LIMIT) | ((self.gain == 0) & (gaps > 0))
+            if is_unseen.float().mean(0).max() < UNSEEN_SHARE:
+                return
         self._standardise(values.double())
         self._place_lenses(values[:: -(-len(values) // MOST_SAMPLED_ROWS)].numpy(force=True).T)
         self.review()

@@ -98,3 +98,16 @@ def test_a_copy_that_loads_the_weights_uses_their_lenses():
     (copy := Normaliser(1)).load_state_dict(original.state_dict())
     torch.testing.assert_close(copy(values), original(values))
     assert copy(values)[1] - copy(values)[0] > 0.5
+
+
+def test_settled_statistics_ignore_a_crash_and_make_room_for_a_new_range():
+    torch.manual_seed(0)
+    normaliser, seen = Normaliser(2), torch.randn(1000, 2) * torch.tensor([1.0, 0])
+    normaliser.update(seen)
+    normaliser.settle()
+    before = normaliser(seen)
+    normaliser.update((2 * seen).index_fill(0, torch.arange(9), 500))
+    assert torch.equal(normaliser(seen), before)
+    normaliser.update(wider := 100 * torch.randn(1000, 2))
+    assert (normaliser(wider).abs() < 9).all()
+    assert (normaliser(wider).std(0) > 1).all()
