@@ -45,7 +45,7 @@ bench: install
 	$(BIN)/python -m benchmarks.speed.parts
 	$(BIN)/python -m benchmarks.speed.batched
 	$(BIN)/python -m benchmarks.speed.control_speed
-	$(BIN)/python -m benchmarks.speed.to_score
+	$(BIN)/python -m benchmarks.speed.to_score --seeds 1 --most-seconds 120
 	$(BIN)/python -m benchmarks.speed.peers $(ARGS)
 
 # It installs nothing, as a GPU host has a torch of its own.
