@@ -49,5 +49,8 @@ bench: install
 	$(BIN)/python -m benchmarks.speed.peers $(ARGS)
 
 # It installs nothing, as a GPU host has a torch of its own.
+GPU_PYTHON = $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 gpu-check:
-	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m benchmarks.speed.gpu_check $(ARGS)
+	$(GPU_PYTHON) -m benchmarks.speed.gpu_check $(ARGS)
+	$(GPU_PYTHON) -m pytest -m cuda
+	$(GPU_PYTHON) -m benchmarks.speed.gpu_runs

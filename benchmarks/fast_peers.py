@@ -128,8 +128,11 @@ def rl_games(settings: Settings | None, seed: int, curve: Curve) -> None:
         config |= {"num_actors": copies, "horizon_length": ppo.rollouts_per_update * ppo.rollout_steps // copies}
         config |= {"minibatch_size": settings.learner.batch_size, "mini_epochs": ppo.epochs, "lr_schedule": None}
     with tempfile.TemporaryDirectory() as config["train_dir"]:
-        (runner := Runner(Observer())).load({"params": params})
-        runner.run({"train": True})
+        (runner := Runner(observer := Observer())).load({"params": params})
+        try:
+            runner.run({"train": True})
+        finally:
+            observer.algo.writer.close()  # or its thread ends with a traceback
 
 
 def _learn(model: Any, curve: Curve) -> None:

@@ -38,13 +38,22 @@ class GraphedStep:
             return self._eager(batch)
         self._warm_ups[shapes] += 1
         if self._warm_ups[shapes] <= WARM_UP_UPDATES:
-            return warm_up(lambda: self._eager(batch), self._stream)
+            return self._warm_up(batch)
         try:
             self._replays[shapes] = self._captured(batch)
         except RuntimeError as error:
             self._has_failed = True
             self._warn(f"the update cannot be captured as a CUDA graph, so it runs eagerly and slower: {error}")
         return self(batch)
+
+    def _warm_up(self, batch: Any) -> Tensor:
+        """Take an eager step in which cuDNN times its kernels. Doing that for every shape that comes would be slow."""
+        cudnn = torch.backends.cudnn
+        usual, cudnn.benchmark = cudnn.benchmark, not cudnn.deterministic
+        try:
+            return warm_up(lambda: self._eager(batch), self._stream)
+        finally:
+            cudnn.benchmark = usual
 
     def _captured(self, example: Any) -> GradientStep:
         inputs = type(example)(*(tensor.clone() for tensor in example))

@@ -55,3 +55,8 @@ def train(cli, tmp_path):
         return tmp_path / out
 
     return run
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")

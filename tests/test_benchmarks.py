@@ -16,6 +16,7 @@ import pytest
 import typer
 from PIL import Image
 
+from benchmarks.harness import assignments
 from benchmarks.speed.recording import unpacked
 from tests.helpers import slow
 
@@ -302,3 +303,18 @@ def test_monitoring_fails_where_no_run_gives_data(tmp_path):
     lines = run_apart("faults.monitoring", "--ray-folder", tmp_path, "--seconds=0.1", expect=1).splitlines()
     assert lines
     assert all(line.startswith("0 series: ") for line in lines)
+
+
+@starts_ray
+def test_gpu_runs_pass_on_the_cpu():
+    assert "1 of 1 whole runs passed" in run_apart("speed.gpu_runs", "--device=cpu", "--only=a kill")
+
+
+@starts_ray
+def test_gpu_atari_keeps_policies_and_scores_them(tmp_path):
+    small = assignments({"learner.device": "cpu", "actors.count": 1, "actors.envs": 2, "network.sparse": False})
+    brief = "--minutes=0.03", "--bare-seconds=0.2"
+    assert "bare emulators make" in run_apart("learning.gpu_atari", "train", tmp_path / "out", *brief, *small)
+    output = run_apart("learning.gpu_atari", "score", tmp_path / "curve.png", tmp_path / "out", "--episodes=1")
+    assert re.search(rf"Breakout at {POSITIVE} s and {POSITIVE} steps: \d", output)
+    assert (tmp_path / "curve.png").stat().st_size

@@ -28,8 +28,8 @@ def commands(path):
 
 
 def needs_a_cluster(command):
-    """Those that need one, or a live run, are run by the cluster's tests. Here they are only parsed."""
-    return "--address" in command or command[0] in ("status", "scale", "stop")
+    """Those that need one, a GPU or a live run, are run by other tests. Here they are only parsed."""
+    return "--address" in command or "atari-gpu" in command or command[0] in ("status", "scale", "stop")
 
 
 def on_a_tiny_budget(command):

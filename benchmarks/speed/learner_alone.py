@@ -85,7 +85,7 @@ def main() -> None:
     parser.add_argument("--batches-per-request", type=int, default=8)
     parser.add_argument("--seconds", type=float, default=10)
     options = parser.parse_args()
-    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.benchmark = True  # for the plain loop too
     settings = plain_dqn("nature-cnn", options.batch_size, options.batches_per_request)
     hardware = choose_hardware(settings)
     plain, ours = plain_rate(options.batch_size, hardware.device, options.seconds), our_rate(settings, options.seconds)

@@ -16,7 +16,7 @@ from brickyard.networks.fastest import Fastest
 from brickyard.networks.impala import ImpalaConvolutions
 from brickyard.networks.inputs import Floats, Inputs
 from brickyard.networks.pixels import Pixels, PixelsCNN
-from brickyard.networks.space_to_depth import BLOCK, convolutions_on_blocks
+from brickyard.networks.space_to_depth import BLOCK, convolve_blocks
 
 ACTIVATIONS = {"relu": nn.ReLU, "leaky-relu": nn.LeakyReLU, "tanh": nn.Tanh}
 SPARSE_FROM_SAMPLES, TIMED_SAMPLES = 4, 128
@@ -56,9 +56,10 @@ class Convolutions(PixelsCNN):
     def forward(self, observations: Tensor, background: Tensor | None = None) -> Tensor:
         background = self.background if background is None else background
         if not observations.is_cpu and self._suits_blocks(observations):
-            return self._on_blocks(observations, background)
+            reference = background if self.still is None else None
+            return self._finish(convolve_blocks(self.first, observations, reference, self.pixels.scale))
         if not self._suits_kernels(observations):
-            return self._convolve(self.pixels(observations, background if self.still is None else None))
+            return self._finish(self.first(self.pixels(observations, background if self.still is None else None)))
         ways = [partial(way, observations, background) for way in (self._dense, self._sparse)]
         if self.fastest:
             task = len(observations).bit_length(), torch.is_grad_enabled(), torch.get_num_threads()
@@ -78,32 +79,22 @@ class Convolutions(PixelsCNN):
         # Imported late, so that a GPU host needs no numba.
         from brickyard.networks.sparse.convolutions import sparse_convolutions
 
+        layers = [layer for layer in self._as_built if isinstance(layer, nn.Conv2d)]
         still = background.numpy()[0, 0].astype(np.uint8)
         with torch.autocast("cpu", enabled=False):
-            return sparse_convolutions(self._layers, observations.numpy(), still, self.pixels.scale, self.still is None)
+            return sparse_convolutions(layers, observations.numpy(), still, self.pixels.scale, self.still is None)
 
     def _dense(self, observations: Tensor, background: Tensor) -> Tensor:
         from brickyard.networks.pixel_kernels import bf16_pixels, fp32_pixels
 
         reference = background if self.still is None else self.pixels.reference
         bf16 = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
-        return self._convolve((bf16_pixels if bf16 else fp32_pixels)(observations, reference[0, 0], self.pixels.scale))
+        planes = (bf16_pixels if bf16 else fp32_pixels)(observations, reference[0, 0], self.pixels.scale)
+        return self._finish(self.first(planes))
 
-    def _on_blocks(self, observations: Tensor, background: Tensor) -> Tensor:
-        reference = background if self.still is None else None
-        return (
-            convolutions_on_blocks(self._layers, observations, reference, self.pixels.scale)
-            .permute(0, 2, 3, 1)
-            .flatten(1)
-        )
-
-    @property
-    def _layers(self) -> list[nn.Conv2d]:
-        return [layer for layer in self._as_built if isinstance(layer, nn.Conv2d)]
-
-    def _convolve(self, planes: Tensor) -> Tensor:
-        """Apply torch's convolutions, and flatten the result in its channels-last memory order, which saves a copy."""
-        return self.rest(self.first(planes).relu_()).permute(0, 2, 3, 1).flatten(1)
+    def _finish(self, first: Tensor) -> Tensor:
+        """Apply all that follows the first convolution. Flattening in channels-last memory order saves a copy."""
+        return self.rest(first.relu_()).permute(0, 2, 3, 1).flatten(1)
 
     def _suits_kernels(self, observations: Tensor) -> bool:
         """Return whether the numba kernels can handle this batch and these layers."""

@@ -507,3 +507,24 @@ def test_a_replaced_learner_has_the_logs_again(launch, users_folder):
         scale_and_kill(driver, 500, "replay", "learner")
         assert driver.stop()["imitation_loss"] < 0.01
     assert json.loads(brickyard("eval", driver.folder, "--json"))["mean"] == 1
+
+
+@pytest.mark.slow
+def test_actors_that_share_the_learners_gpu_go_to_its_node_and_see_only_that_one(cluster, launch, monkeypatch):
+    """The node's GPUs are make-believe, so the workers fall back to their CPUs."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "6,7")
+    node = cluster.add_node(num_gpus=2, **NODE)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    try:
+        with launch("--actors", 3, settings={"actors.device": "cuda", "stop_when_solved": False}) as driver:
+            status = driver.until_learning(actors=2)
+            [place] = {
+                ask(host, lambda _: (ray.get_runtime_context().get_node_id(), os.environ["CUDA_VISIBLE_DEVICES"]))
+                for name in ("learner", "actor")
+                for host in hosts(status, name)
+            }
+            assert place in [(node.node_id, "6"), (node.node_id, "7")]
+            driver.until(lambda _: "1 of 3 actors wait for 1 CPU each on the learner's node" in driver.output)
+            driver.stop()
+    finally:
+        cluster.remove_node(node)

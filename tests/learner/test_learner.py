@@ -16,8 +16,6 @@ from brickyard.learner.learner import Learner
 from brickyard.learner.prefetch import Prefetcher
 from tests.helpers import BREAKOUT, CPU, request, server_for, spec_for, take_step
 
-cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
 
 @pytest.fixture(scope="module")
 def played():
@@ -144,7 +142,7 @@ def test_closing_the_prefetcher_waits_for_the_fetch_under_way_and_ends_its_threa
     assert not threads[0].is_alive()
 
 
-@cuda
+@pytest.mark.cuda
 def test_cuda_decodes_and_learns_as_the_cpu_does(played):
     gpu = torch.device("cuda")
     batches = [
@@ -155,7 +153,7 @@ def test_cuda_decodes_and_learns_as_the_cpu_does(played):
     np.testing.assert_allclose(on_gpu.priorities ** (1 / 0.3), on_cpu.priorities ** (1 / 0.3), atol=0.01)
 
 
-@cuda
+@pytest.mark.cuda
 @pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
 def test_state_moves_from_cuda_to_the_cpu_and_back(played, optimizer):
     learner = build(played, torch.device("cuda"), optimizer=optimizer)
@@ -166,7 +164,7 @@ def test_state_moves_from_cuda_to_the_cpu_and_back(played, optimizer):
         torch.testing.assert_close(safetensors.torch.load(learner.state()), safetensors.torch.load(state))
 
 
-@cuda
+@pytest.mark.cuda
 @pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
 @pytest.mark.parametrize("capture_fails", [False, True])
 def test_the_cuda_graph_learns_as_the_eager_update_does_through_target_copies(played, optimizer, capture_fails):

@@ -9,9 +9,7 @@ from torch.nn import functional
 from benchmarks.toy_run import learn, toy_data, toy_learner, toy_spec
 from brickyard.algorithms.registry import build_algorithm
 from brickyard.networks.cuda_graphs import GraphedCall
-from brickyard.networks.space_to_depth import convolutions_on_blocks, in_blocks
-
-cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+from brickyard.networks.space_to_depth import convolve_blocks, in_blocks
 
 
 def test_blocks_are_those_of_pixel_unshuffle():
@@ -21,19 +19,19 @@ def test_blocks_are_those_of_pixel_unshuffle():
 
 
 @pytest.mark.parametrize("centred", [False, True])
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=cuda)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_convolutions_on_blocks_give_the_values_and_gradients_of_plain_ones(monkeypatch, device, centred):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     torch.manual_seed(0)
-    plain = nn.Sequential(nn.Conv2d(4, 16, 8, 4), nn.ReLU(), nn.Conv2d(16, 8, 4, 2), nn.ReLU()).to(device)
+    plain = nn.Conv2d(4, 16, 8, 4).to(device)
     frames, reference = torch.randint(256, (6, 4, 36, 44), dtype=torch.uint8, device=device).split([5, 1])
-    ours = convolutions_on_blocks(list(plain[::2]), frames, reference.float() if centred else None, 1 / 32)
+    ours = convolve_blocks(plain, frames, reference.float() if centred else None, 1 / 32)
     wanted = plain((frames.float() - reference.float() * centred) / 32)
     found, right = ([each, *torch.autograd.grad(each.square().mean(), plain.parameters())] for each in (ours, wanted))
     torch.testing.assert_close(found, right, atol=1e-4, rtol=1e-3)
 
 
-@cuda
+@pytest.mark.cuda
 @pytest.mark.parametrize("pixels", [False, True])
 @pytest.mark.parametrize("algorithm", ["quantile dqn", "r2d2", "recurrent ppo", "sac"])
 def test_an_actors_graph_follows_new_weights_and_any_number_of_rows(algorithm, pixels):
@@ -53,7 +51,7 @@ def test_an_actors_graph_follows_new_weights_and_any_number_of_rows(algorithm, p
     assert on_gpu._faster._eager_calls_left == 0
 
 
-@cuda
+@pytest.mark.cuda
 @pytest.mark.parametrize("algorithm", ["dqn", "sac"])
 def test_random_draws_go_on_after_a_failed_capture(algorithm):
     learner = toy_learner(spec := toy_spec(algorithm, pixels=True), "cuda")

@@ -17,6 +17,18 @@ def test_the_nature_cnn_has_the_papers_size():
     assert sum(parameter.numel() for parameter in network.parameters()) == by_hand
 
 
+def test_the_impala_convolutions_have_the_papers_size_and_pass_their_input_around_each_block():
+    cnn = QNetwork(NetworkSettings("impala-cnn"), ATARI).torso[0]
+    by_hand = sum(
+        (9 * before + 1) * width + 4 * (9 * width + 1) * width for before, width in ((4, 16), (16, 32), (32, 32))
+    )
+    assert sum(parameter.numel() for parameter in cnn.parameters()) == by_hand
+    assert cnn(torch.ones(2, 4, 84, 84, dtype=torch.uint8)).shape == (2, 32 * 11 * 11)
+    block, maps = cnn.stages[0][2], torch.randn(2, 16, 5, 5)
+    torch.nn.init.zeros_(block[3].weight), torch.nn.init.ones_(block[3].bias)
+    assert torch.equal(block(maps.clone()), maps + 1)
+
+
 def test_a_dueling_head_adds_the_value_to_centred_advantages():
     network = QNetwork(NetworkSettings("mlp"), Spaces((2,), 1, "float32", 3))
     with torch.no_grad():

@@ -38,6 +38,7 @@ class Host:
     def __init__(self, world, name, incarnation):
         self.world, self.name, self.incarnation = world, name, incarnation
         self.dead = self.hung = False
+        self.gpus = ""
         self.started_with, self.controls, self.restored = None, [], []
         self.busy_until = world.now + world.launch_seconds * name.startswith("actor")
 
@@ -60,7 +61,7 @@ class Host:
         return Call(self, work, self.busy_until)
 
     def do_locate(self):
-        return Location("node", "10.0.0.1", self.incarnation, self.world.code)
+        return Location("node", "10.0.0.1", self.incarnation, self.world.code, self.gpus)
 
     def do_start(self, *arguments):
         self.started_with = arguments
@@ -153,6 +154,7 @@ class World:
 
     def create(self, worker, run_name, incarnation, home):
         self.hosts.append(Host(self, str(worker), incarnation))
+        self.hosts[-1].gpus = home.gpus if home else str(incarnation)  # each learner gets another
         return self.hosts[-1]
 
     def equip(self, spec):

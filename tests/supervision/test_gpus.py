@@ -39,3 +39,13 @@ def test_an_actor_that_misses_the_gpu_is_told_of_the_setting(world, message, hin
     with pytest.raises(RunFailed):
         world.train(world.after(100))
     assert sum("cluster.hide_gpus=false" in warning for warning in world.events("warning")) == hints
+
+
+@pytest.mark.parametrize(("options", "points"), [((), True), (("--device", "cpu"), False), (("cartpole",), False)])
+def test_a_game_on_a_machine_with_a_gpu_is_pointed_to_its_preset(cli, untouchable_gpu, options, points):
+    assert ("`atari-gpu`" in cli("train", *options, "--dry-run").out) == points
+
+
+def test_with_device_cpu_the_actors_keep_off_the_gpu_too_and_say_so(train, untouchable_gpu):
+    train("--steps", 50, "--device", "cpu", settings={"actors.device": "cuda"})
+    assert "the actors use their CPUs" in train.result.out

@@ -191,3 +191,17 @@ def test_calls_stay_within_their_budgets_in_a_fleet_of_any_size(actors):
 def test_actors_that_may_not_pay_are_warned_of(actors, warnings):
     said = on_actors(spec_for("CartPole-v1", {"actors.count": actors}, "ppo"), 2)
     assert all(part in warning for part, warning in zip(warnings, said, strict=True))
+
+
+@pytest.mark.parametrize("shares", [False, True])
+def test_actors_that_share_a_gpu_follow_the_learner_to_another(world, shares):
+    world, seen = world(), []
+    world.actors_share_gpu = shares
+    world.train(
+        world.after(5),
+        lambda: world.kill(world.live("learner")),
+        world.after(10),
+        lambda: seen.extend(world.live(name).gpus for name in ("learner", "actor-0", "actor-1")),
+    )
+    assert seen == (["5", "5", "5"] if shares else ["5", "1", "1"])
+    assert world.run.totals.restarts == 1
