@@ -520,7 +520,7 @@ def test_actors_that_share_the_learners_gpu_go_to_its_node_and_see_only_that_one
             status = driver.until_learning(actors=2)
             [place] = {
                 ask(host, lambda _: (ray.get_runtime_context().get_node_id(), os.environ["CUDA_VISIBLE_DEVICES"]))
-                for name in ("learner", "actor")
+                for name in ("learner", *(f"actor-{worker['index']}" for worker in role(status, "actor")))
                 for host in hosts(status, name)
             }
             assert place in [(node.node_id, "6"), (node.node_id, "7")]

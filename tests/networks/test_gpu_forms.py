@@ -31,6 +31,19 @@ def test_convolutions_on_blocks_give_the_values_and_gradients_of_plain_ones(monk
     torch.testing.assert_close(found, right, atol=1e-4, rtol=1e-3)
 
 
+def test_an_actors_copy_of_the_network_follows_the_weights_that_are_loaded(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "cuda", lambda tensor, _=None: tensor)
+    spec = toy_spec("r2d2", pixels=True)
+    plain, copied = (build_algorithm(spec).eval().make_policy() for _ in range(2))
+    copied.use_the_gpu(is_static=False)
+    seen = np.random.default_rng(0).integers(256, size=(3, 4, 84, 84), dtype=np.uint8)
+    plain.network.head.bias.data.add_(1)
+    assert not np.allclose(copied.outputs(seen), plain.outputs(seen))
+    copied.network.load_state_dict(plain.network.state_dict())
+    copied.network.head.bias.data.zero_()  # it is the copy that runs
+    assert np.array_equal(copied.outputs(seen), plain.outputs(seen))
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("pixels", [False, True])
 @pytest.mark.parametrize("algorithm", ["quantile dqn", "r2d2", "recurrent ppo", "sac"])
