@@ -103,7 +103,7 @@ class Actor:
             if self._envs.set_progress(standing.progress) and self._told_progress is None:
                 self._restart(self._all_rows)  # the first episodes began before it knew
             self._told_progress = standing.progress
-        self.epsilons = self.policy.epsilons(self._spec, standing, len(self._all_rows))
+        self.epsilons = self.policy.exploration_rates(self._spec, standing, len(self._all_rows))
 
     def step(self) -> None:
         """Take one step in every row that is in play."""

@@ -66,7 +66,7 @@ class Policy:
         """Choose actions for observations [B, ...], given the recurrent state [B, state_size]."""
         raise NotImplementedError
 
-    def epsilons(self, spec: RunSpec, standing: Standing, rows: int) -> Epsilons:
+    def exploration_rates(self, spec: RunSpec, standing: Standing, rows: int) -> Epsilons:
         """Return how often each of an actor's rows is to act at random, at this point of a run."""
         if self.stochastic:
             return Epsilons.alike(rows)
