@@ -31,7 +31,6 @@ from brickyard import (
 
 SCALE_DECAY = 0.9  # how much earlier updates count in the returns' mean and spread
 TINY = 1e-8
-REVIEWED_ROWS = 2048  # at a time, at most: more do not fit in a CPU's cache
 
 
 @dataclass(frozen=True)
@@ -212,7 +211,7 @@ class PPO(Algorithm):
         Return the actions' log-probabilities, the standardised values and those of the next observations, [N] each, and
         the LSTM's state before each step, or None if there is no LSTM.
         """
-        size, log_probs, values = min(max(self.spec.settings.learner.batch_size, 256), REVIEWED_ROWS), [], []
+        size, log_probs, values = max(self.spec.settings.learner.batch_size, 256), [], []
         chunks, before, after = torch.arange(len(data)).split(size), None, None
         memory: list[Tensor] = []  # the features with the LSTM's outputs, if there is one
         if self.settings.memory_size:

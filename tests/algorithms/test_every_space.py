@@ -88,7 +88,7 @@ def test_it_learns_resumes_evaluates_and_exports(train, cli, algorithm, observat
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "logged"), [("recurrent ppo", "entropy"), ("sac", "temperature"), ("r2d2", "Q-value")]
+    ("algorithm", "logged"), [("recurrent ppo", "entropy"), ("sac", "temperature"), ("r2d2", "Q mean")]
 )
 def test_it_is_filmed_and_charted(train, cli, algorithm, logged):
     folder = cue(train, algorithm, 300, actions="box" if algorithm == "sac" else "discrete")
