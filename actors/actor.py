@@ -16,6 +16,7 @@ from brickyard.core.blocks import Block, concatenate, pack
 from brickyard.core.errors import BadInput
 from brickyard.core.messages import Standing, Ticket, Version
 from brickyard.core.reports import ActorReport, Clock, Stopwatch
+from brickyard.core.settings import Settings
 from brickyard.core.spec import RunSpec
 from brickyard.networks.exploration import Epsilons
 from brickyard.networks.policies import Exploration, Policy
@@ -27,10 +28,14 @@ if TYPE_CHECKING:
 PROGRESS_STEP = 0.001
 
 
+def _has_a_gpu(settings: Settings) -> bool:
+    return settings.actors_use_the_gpu and torch.cuda.is_available()
+
+
 def acting_policy(algorithm: Algorithm) -> Policy:
     """Return an algorithm's policy, on the GPU or with a trace if it may be."""
     policy, settings = algorithm.eval().make_policy(), algorithm.spec.settings
-    if settings.actors_use_the_gpu and torch.cuda.is_available():
+    if _has_a_gpu(settings):
         policy.use_the_gpu(algorithm.is_static and settings.learner.cuda_graph)
     elif algorithm.is_static and settings.learner.trace:
         policy.use_a_trace()
@@ -89,7 +94,7 @@ class Actor:
         self._told_progress: float | None = None
         self._outbox: list[Block] = []
         self._warnings: list[str] = []
-        if settings.actors.device == "cuda" and not (settings.actors_use_the_gpu and torch.cuda.is_available()):
+        if settings.actors.device == "cuda" and not _has_a_gpu(settings):
             self.warn("actors.device is cuda, but the learner has no GPU to share, so the actors use their CPUs")
         self.stopwatch = Stopwatch(clock)
 

@@ -24,7 +24,7 @@ from brickyard.training.resources import usable_cpus
 CPUS_A_RUN, PATIENCE_SECONDS = 3, 400
 CUE = "--env=benchmarks.tasks:Recall-v0"
 GPU_ACTORS = "--set=actors.device=cuda"
-# The training score that each run must reach, and its command. Random play has 1.7, 22, -1,200 and 0.25.
+# The training score that each run must reach, and its command. Each is well above random play's.
 LEARNING: dict[str, tuple[float, *tuple[str, ...]]] = {
     "dqn on pixels": (8, "atari-gpu", "--actors=3", "--set=exploration.epsilon_decay_steps=30000"),
     "sac": (-400, "sac"),
@@ -66,7 +66,7 @@ def learns(goal: float, arguments: list[str], folder: Path, device: str) -> str:
 
 
 def survives(folder: Path, device: str) -> str:
-    """Kill the learner and add an actor. Then resume on the CPU, and on the device again, and solve the task."""
+    """Kill the learner and add an actor. Then resume on the CPU, and on the device again, and go on learning."""
     both, settings = ("learner", "actor"), assignments({"checkpoint.every_seconds": 2, "actors.count": 1})
     with Driver.train(
         folder, "discrete", "--env=CartPole-v1", GPU_ACTORS, *QUIET, *settings, "--device", device

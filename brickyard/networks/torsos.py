@@ -55,11 +55,11 @@ class Convolutions(PixelsCNN):
 
     def forward(self, observations: Tensor, background: Tensor | None = None) -> Tensor:
         background = self.background if background is None else background
+        reference = background if self.still is None else None
         if not observations.is_cpu and self._suits_blocks(observations):
-            reference = background if self.still is None else None
             return self._finish(convolve_blocks(self.first, observations, reference, self.pixels.scale))
         if not self._suits_kernels(observations):
-            return self._finish(self.first(self.pixels(observations, background if self.still is None else None)))
+            return self._finish(self.first(self.pixels(observations, reference)))
         ways = [partial(way, observations, background) for way in (self._dense, self._sparse)]
         if self.fastest:
             task = len(observations).bit_length(), torch.is_grad_enabled(), torch.get_num_threads()

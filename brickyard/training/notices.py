@@ -105,7 +105,7 @@ def on_start_from(spec: RunSpec) -> Iterator[Notice]:
 def on_a_gpu(spec: RunSpec) -> Iterator[Notice]:
     """Point to `atari-gpu`, if this is an Atari game and the machine has a GPU that the run may use."""
     if spec.spaces.stack > 1 and spec.settings.learner.device != "cpu" and torch.cuda.device_count():
-        yield Notice("note", "this machine has a GPU; with about 16 cores, the preset `atari-gpu` learns far sooner")
+        yield Notice("note", "this machine has a GPU; the preset `atari-gpu` is made for one, with about 16 cores")
 
 
 def on_unused(spec: RunSpec, changed: Iterable[str]) -> Iterator[Notice]:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from brickyard.core.jit import compiled, inlined
 from brickyard.networks.simd import add_scaled, dot, load, load_first, store, store_first
+from brickyard.networks.tracing.loops import jit
 
 # A product is summed in tiles of ROWS x NARROW floats (twelve AVX2 registers) or ROWS x WIDE (twelve of AVX-512).
 ROWS, NARROW, WIDE = 6, 16, 32
@@ -140,7 +141,7 @@ def multiply(
         _multiply(left, right, added, out, sizes, packed, NARROW)
 
 
-@partial(compiled, fastmath={"reassoc", "contract", "nsz"}, _nrt=False)
+@jit
 def multiply_thin(
     left: np.ndarray, right: np.ndarray, added: np.ndarray, out: np.ndarray, sizes: np.ndarray, column: np.ndarray
 ) -> None:
